@@ -1,0 +1,25 @@
+/* The key file: 64 hex digits, private, on a local file system. */
+
+#ifndef UCT_CRYPTO_KEYFILE_H_
+#define UCT_CRYPTO_KEYFILE_H_
+
+#include "wire.h"
+
+#include <limits.h>
+
+/* The cause of a failure and its fix. Never holds the file's contents. */
+typedef struct {
+    char text[PATH_MAX + 512];
+} uct_crypto_key_error_t;
+
+bool uct_crypto_keyfile_load(const char *path, bool trust_fs, uint8_t *key,
+                             uct_crypto_key_error_t *error);
+
+/* Reads a key in the file's format from any descriptor, up to its end. */
+bool uct_crypto_keyfile_read(int fd, uint8_t *key);
+
+/* Fails if `fd`, opened for `path`, is on a network file system. */
+bool uct_crypto_keyfile_check_fs(int fd, const char *path,
+                                 uct_crypto_key_error_t *error);
+
+#endif
