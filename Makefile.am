@@ -1,0 +1,14 @@
+ACLOCAL_AMFLAGS = -I config/m4
+
+DEFS        =
+AM_CPPFLAGS = -include include/crypto_config.h -I$(srcdir)/src $(UCX_CPPFLAGS) \
+              $(OPENSSL_CFLAGS)
+AM_CFLAGS   = -std=gnu11 $(CRYPTO_CFLAGS)
+AM_CXXFLAGS = -std=gnu++17 $(CRYPTO_CFLAGS)
+AM_LDFLAGS  = $(CRYPTO_LDFLAGS)
+
+EXTRA_DIST     = LICENSE README.md CHANGELOG.md docs setup
+DISTCLEANFILES = include/crypto_config.h include/ucx/config.h
+CLEANFILES     =
+
+include src/Makefile.am

@@ -1,0 +1,95 @@
+noinst_LTLIBRARIES = libchannel.la libshared.la
+
+# Knows nothing of UCX.
+libchannel_la_SOURCES = \
+    src/uct/crypto/aead/aead.c \
+    src/uct/crypto/aead/aead.h \
+    src/uct/crypto/aead/aead_openssl.c \
+    src/uct/crypto/channel/handshake.c \
+    src/uct/crypto/channel/handshake.h \
+    src/uct/crypto/channel/keyfile.c \
+    src/uct/crypto/channel/keyfile.h \
+    src/uct/crypto/channel/record.c \
+    src/uct/crypto/channel/record.h \
+    src/uct/crypto/channel/wire.h
+libchannel_la_LIBADD = $(OPENSSL_LIBS) $(IPSECMB_LIBS)
+if HAVE_IPSECMB
+libchannel_la_SOURCES += src/uct/crypto/aead/aead_ipsecmb.c
+endif
+
+# What the plugin and the command have in common.
+libshared_la_SOURCES = \
+    src/ucp/environment.c \
+    src/ucp/environment.h \
+    src/uct/crypto/compat.h \
+    src/uct/crypto/crypto_log.c \
+    src/uct/crypto/crypto_log.h \
+    src/uct/crypto/crypto_settings.c \
+    src/uct/crypto/crypto_settings.h
+libshared_la_LIBADD = libchannel.la $(UCX_LIBS) -ldl
+
+# UCX's loader wants the name libuct_crypto.so.0. It may dlclose() a module whose
+# entries are still on its lists, hence nodelete.
+moduledir                = $(libdir)/ucx
+module_LTLIBRARIES       = libuct_crypto.la
+libuct_crypto_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete
+libuct_crypto_la_LIBADD  = libshared.la
+libuct_crypto_la_SOURCES = \
+    src/ucp/guard.c \
+    src/ucp/guard.h \
+    src/ucp/guard_mpi.c \
+    src/ucp/guard_pmpi.c \
+    src/ucp/guard_transports.c \
+    src/uct/crypto/crypto.h \
+    src/uct/crypto/crypto_address.c \
+    src/uct/crypto/crypto_am.c \
+    src/uct/crypto/crypto_caps.c \
+    src/uct/crypto/crypto_close.c \
+    src/uct/crypto/crypto_conn.c \
+    src/uct/crypto/crypto_connect.c \
+    src/uct/crypto/crypto_ep.c \
+    src/uct/crypto/crypto_iface.c \
+    src/uct/crypto/crypto_md.c \
+    src/uct/crypto/crypto_op.c \
+    src/uct/crypto/crypto_process.c \
+    src/uct/crypto/crypto_process.h \
+    src/uct/crypto/crypto_rma.c \
+    src/uct/crypto/link/buf.c \
+    src/uct/crypto/link/buf.h \
+    src/uct/crypto/link/inner.h \
+    src/uct/crypto/link/inner_link.c \
+    src/uct/crypto/link/inner_route.c \
+    src/uct/crypto/link/inner_staging.c \
+    src/uct/crypto/link/inner_stream.c \
+    src/uct/crypto/link/link.h \
+    src/uct/crypto/link/sock.h \
+    src/uct/crypto/link/sock_address.c \
+    src/uct/crypto/link/sock_link.c \
+    src/uct/crypto/link/sock_recv.c \
+    src/uct/crypto/link/sock_send.c \
+    src/uct/crypto/link/sock_socket.c \
+    src/uct/crypto/link/table.h \
+    src/uct/crypto/pipeline/cpus.c \
+    src/uct/crypto/pipeline/pipe.c \
+    src/uct/crypto/pipeline/pipe.h \
+    src/uct/crypto/pipeline/pool.c \
+    src/uct/crypto/pipeline/pool.h
+
+plugin_from_bindir = $(shell realpath -ms --relative-to='$(bindir)' '$(moduledir)')
+
+bin_PROGRAMS        = ucx-crypto
+ucx_crypto_LDADD    = libshared.la
+ucx_crypto_CPPFLAGS = $(AM_CPPFLAGS) \
+    -DUCT_CRYPTO_PLUGIN_FROM_BINDIR='"$(plugin_from_bindir)/libuct_crypto.so.0"'
+ucx_crypto_SOURCES = \
+    src/tools/keygen.c \
+    src/tools/main.c \
+    src/tools/run.c \
+    src/tools/tls_list.c \
+    src/tools/tool.h
+
+install-data-hook:
+	rm -f '$(DESTDIR)$(moduledir)/libuct_crypto.la'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(moduledir)'/libuct_crypto.so*

@@ -1,0 +1,59 @@
+#include "tool.h"
+
+#include <limits.h>
+#include <string.h>
+#include <uct/crypto/crypto_log.h>
+
+int ucx_crypto_usage(FILE *stream)
+{
+    fputs("Encrypts the traffic between the hosts of an MPI or UCX job.\n"
+          "\n"
+          "usage: ucx-crypto keygen [--force] [--hosts HOST,...] [PATH]\n"
+          "       ucx-crypto run [--] PROGRAM [ARGUMENT...]\n"
+          "       ucx-crypto --help | --version\n"
+          "\n"
+          "keygen writes a new key to PATH, or else to UCX_CRYPTO_KEY_FILE or\n"
+          "~/.config/ucx-crypto/key.\n"
+          "  --force          replace an existing key\n"
+          "  --hosts HOST,... write it on these hosts, over ssh, instead of here\n"
+          "  --stdin          take the key from standard input\n"
+          "  --check          only check that the key could be written\n"
+          "\n"
+          "run starts PROGRAM with encryption on. Put it in front of each rank:\n"
+          "  mpirun -H a,b ucx-crypto run ./app\n",
+          stream);
+    return (stream == stdout) ? EXIT_SUCCESS : UCX_CRYPTO_EXIT_USAGE;
+}
+
+const char *ucx_crypto_self(void)
+{
+    static char path[PATH_MAX];
+
+    if (realpath("/proc/self/exe", path) == NULL) {
+        uct_crypto_stop("cannot find this program's own path: %m");
+    }
+    return path;
+}
+
+int main(int argc, char **argv)
+{
+    const char *command = (argc > 1) ? argv[1] : "";
+
+    if (strcmp(command, "keygen") == 0) {
+        return ucx_crypto_keygen(argc - 1, argv + 1);
+    }
+
+    if (strcmp(command, "run") == 0) {
+        return ucx_crypto_run(argc - 1, argv + 1);
+    }
+
+    if (strcmp(command, "--version") == 0) {
+        puts("ucx-crypto " UCT_CRYPTO_VERSION ", for UCX " UCT_CRYPTO_UCX_VERSION);
+        return EXIT_SUCCESS;
+    }
+
+    return ucx_crypto_usage(
+            ((strcmp(command, "--help") == 0) || (strcmp(command, "-h") == 0))
+                    ? stdout
+                    : stderr);
+}

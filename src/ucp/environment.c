@@ -1,0 +1,77 @@
+#include "environment.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucp/api/ucp.h>
+
+const ucp_crypto_ompi_rule_t ucp_crypto_ompi_rules[] = {
+        {"pml", "ucx", {"ucx"}},
+        {"osc", "ucx,sm", {"ucx", "sm", "pt2pt", "monitoring"}},
+        {"btl", "self", {"self", "vader", "sm", "smcuda"}},
+        {NULL},
+};
+
+static const char *const ucp_crypto_confinement[][2] = {
+        /* Open MPI passes over UCX on transports and devices that it does not know. */
+        {"OMPI_MCA_pml_ucx_tls", "any"},
+        {"OMPI_MCA_pml_ucx_devices", "any"},
+        /* hcoll, and UCC's other transports, use verbs, NCCL or SHARP directly. */
+        {"OMPI_MCA_coll_hcoll_enable", "0"},
+        {"MPIR_CVAR_ENABLE_HCOLL", "0"},
+        {"UCC_TLS", "ucp,self"},
+};
+
+/* UCP has no call that returns one setting, so read its own print-out. */
+char *ucp_crypto_read_tls(void)
+{
+    static const char prefix[] = "UCX_TLS=";
+    char *text = NULL, *value = NULL, *line, *rest;
+    ucp_config_t *config;
+    size_t length;
+    FILE *stream;
+
+    if (getenv("UCX_TLS") != NULL) {
+        return strdup(getenv("UCX_TLS"));
+    }
+
+    if (ucp_config_read(NULL, NULL, &config) != UCS_OK) {
+        return NULL;
+    }
+
+    stream = open_memstream(&text, &length);
+    if (stream != NULL) {
+        ucp_config_print(config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+        fclose(stream);
+        for (line = strtok_r(text, "\n", &rest); (line != NULL) && (value == NULL);
+             line = strtok_r(NULL, "\n", &rest)) {
+            if (strncmp(line, prefix, strlen(prefix)) == 0) {
+                value = strdup(line + strlen(prefix));
+            }
+        }
+    }
+
+    free(text);
+    ucp_config_release(config);
+    return value;
+}
+
+bool ucp_crypto_confine(void)
+{
+    const size_t count = sizeof(ucp_crypto_confinement) /
+                         sizeof(*ucp_crypto_confinement);
+    const ucp_crypto_ompi_rule_t *rule;
+    bool ok = true;
+    char name[32];
+
+    for (rule = ucp_crypto_ompi_rules; rule->framework != NULL; ++rule) {
+        snprintf(name, sizeof(name), "OMPI_MCA_%s", rule->framework);
+        ok = ok && (setenv(name, rule->setting, 1) == 0);
+    }
+
+    for (size_t i = 0; i < count; ++i) {
+        ok = ok && (setenv(ucp_crypto_confinement[i][0], ucp_crypto_confinement[i][1],
+                           1) == 0);
+    }
+    return ok;
+}

@@ -1,0 +1,28 @@
+/*
+ * The settings of UCX and MPI that decide where traffic goes. Shared by the guard
+ * and 'ucx-crypto run', and safe to use under any release of UCX.
+ */
+
+#ifndef UCP_CRYPTO_ENVIRONMENT_H_
+#define UCP_CRYPTO_ENVIRONMENT_H_
+
+#include <stdbool.h>
+
+/* Open MPI's frameworks that can send, and the components that each may have. */
+typedef struct {
+    const char *framework;
+    const char *setting;
+    const char *allowed[7];
+} ucp_crypto_ompi_rule_t;
+
+/* Ends with a NULL framework. */
+extern const ucp_crypto_ompi_rule_t ucp_crypto_ompi_rules[];
+
+/* The process-wide UCX_TLS, from the environment or ucx.conf, to be freed. NULL
+ * if UCX's settings are invalid, which UCX has then logged. */
+char *ucp_crypto_read_tls(void);
+
+/* Makes the libraries that have networks of their own use UCX alone. */
+bool ucp_crypto_confine(void);
+
+#endif

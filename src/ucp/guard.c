@@ -1,0 +1,106 @@
+/* What happens when the plugin is loaded. */
+
+#include "guard.h"
+
+#include "environment.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <ucp/api/ucp.h>
+#include <uct/crypto/crypto.h>
+#include <uct/crypto/crypto_log.h>
+
+static bool ucp_crypto_guard_on;
+
+bool ucp_crypto_guard_is_on(void)
+{
+    return ucp_crypto_guard_on;
+}
+
+static bool ucp_crypto_lists_exactly(const char *tls)
+{
+    const size_t length = strlen(UCT_CRYPTO_NAME);
+
+    for (const char *item = tls; item != NULL; item = strchr(item, ',')) {
+        item += strspn(item, ",\\");
+        if ((strncmp(item, UCT_CRYPTO_NAME, length) == 0) &&
+            (strchr(",:", item[length]) != NULL)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* UCX matches names to the letter. Someone who typed "Crypto" or "sm, crypto"
+ * means to encrypt, and would get Open MPI's own TCP instead. */
+static bool ucp_crypto_is_named(void)
+{
+    char *tls = ucp_crypto_read_tls();
+    bool named;
+
+    if (tls == NULL) {
+        uct_crypto_stop("cannot tell whether UCX_TLS names crypto, because UCX's "
+                        "settings are invalid. UCX's log says which");
+    }
+
+    named = (tls[0] != '^') && (strcasestr(tls, UCT_CRYPTO_NAME) != NULL);
+    if (named && !ucp_crypto_lists_exactly(tls)) {
+        uct_crypto_stop("UCX does not find crypto in UCX_TLS='%s'. Write it in "
+                        "lower case and with no blanks, as in "
+                        "UCX_TLS=crypto,sm,self, or use 'ucx-crypto run'",
+                        tls);
+    }
+    free(tls);
+    return named;
+}
+
+/* The folder of the library that holds `symbol`. */
+static char *ucp_crypto_library_folder(const void *symbol, char *path)
+{
+    Dl_info info;
+
+    return (dladdr(symbol, &info) && (realpath(info.dli_fname, path) != NULL))
+                   ? dirname(path)
+                   : "";
+}
+
+/* Only libucp knows its release, so the other two must lie beside it. The sizes
+ * differ between builds with and without statistics. */
+static bool ucp_crypto_ucx_matches(void)
+{
+    char ucp[PATH_MAX], other[PATH_MAX];
+    const char *folder = ucp_crypto_library_folder(ucp_get_version_string(), ucp);
+
+    return (strcmp(ucp_get_version_string(), UCT_CRYPTO_UCX_VERSION) == 0) &&
+           (strcmp(folder,
+                   ucp_crypto_library_folder(UCS_CLASS_DECL_NAME(uct_base_iface_t).name,
+                                             other)) == 0) &&
+           (strcmp(folder,
+                   ucp_crypto_library_folder(ucs_status_string(UCS_OK), other)) == 0) &&
+           (UCS_CLASS_DECL_NAME(uct_base_iface_t).size == sizeof(uct_base_iface_t));
+}
+
+UCS_STATIC_INIT
+{
+    ucp_crypto_guard_on = ucp_crypto_is_named();
+    if (!ucp_crypto_ucx_matches()) {
+        if (ucp_crypto_guard_on) {
+            uct_crypto_stop("this plugin was built for UCX %s in %s, but the "
+                            "process has another build of UCX (release %s). "
+                            "Rebuild ucx-crypto against the UCX that the "
+                            "application uses",
+                            UCT_CRYPTO_UCX_VERSION, UCT_CRYPTO_UCX_PREFIX,
+                            ucp_get_version_string());
+        }
+        return;
+    }
+
+    uct_crypto_register();
+    if (ucp_crypto_guard_on) {
+        if (!ucp_crypto_confine()) {
+            uct_crypto_stop("out of memory");
+        }
+        ucp_crypto_guard_hide_transports();
+        ucp_crypto_guard_explain_unreachable();
+    }
+}

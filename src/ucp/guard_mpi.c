@@ -1,0 +1,119 @@
+/* Looks at the MPI library in the process, without being built against any. */
+
+#include "guard.h"
+
+#include "environment.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdatomic.h>
+#include <uct/crypto/crypto_log.h>
+
+static atomic_uint ucp_crypto_ifaces_opened;
+
+static void *ucp_crypto_library_symbol(const char *library, const char *name)
+{
+    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    void *symbol = NULL;
+    Dl_info own, found;
+
+    if (handle != NULL) {
+        symbol = dlsym(handle, name);
+        dlclose(handle);
+    }
+
+    return ((symbol != NULL) && dladdr(symbol, &found) &&
+            dladdr(&ucp_crypto_ifaces_opened, &own) &&
+            (found.dli_fbase != own.dli_fbase))
+                   ? symbol
+                   : NULL;
+}
+
+/* An interpreter loads MPI outside the global scope, where RTLD_NEXT looks. */
+void *ucp_crypto_find_symbol(const char *name)
+{
+    void *symbol = dlsym(RTLD_NEXT, name);
+
+    for (const struct link_map *map = _r_debug.r_map; (map != NULL) && (symbol == NULL);
+         map                        = map->l_next) {
+        symbol = ucp_crypto_library_symbol(
+                (map->l_name[0] == '\0') ? NULL : map->l_name, name);
+    }
+    return symbol;
+}
+
+bool ucp_crypto_guard_under_mpi(void)
+{
+    return ucp_crypto_find_symbol("PMPI_Comm_rank") != NULL;
+}
+
+/* Where the value of one of Open MPI's variables is, after all of its files and
+ * overrides. NULL if this is not Open MPI or it has no such variable yet. MPI_T
+ * would give the same, but first loads every component. */
+static const void *ucp_crypto_ompi_variable(const char *name)
+{
+    int (*count)(void) = ucp_crypto_find_symbol("mca_base_var_get_count");
+    int (*find)(const char *, int *);
+    int (*get)(int, const void *, void *, void *);
+    const void *value;
+    int index;
+
+    if ((count == NULL) || (count() == 0)) {
+        return NULL;
+    }
+
+    find = ucp_crypto_find_symbol("mca_base_var_find_by_name");
+    get  = ucp_crypto_find_symbol("mca_base_var_get_value");
+    if ((find == NULL) || (get == NULL)) {
+        uct_crypto_stop("cannot check the settings of this release of Open MPI. "
+                        "Use release 4 or 5");
+    }
+    return ((find(name, &index) == 0) && (get(index, (void *)&value, NULL, NULL) == 0))
+                   ? value
+                   : NULL;
+}
+
+/* An empty list, or one that starts with ^, leaves the choice to Open MPI. */
+static bool ucp_crypto_ompi_obeys(const ucp_crypto_ompi_rule_t *rule, const char *value)
+{
+    char *copy = strdup(value), *item, *rest;
+    bool ok    = (copy != NULL) && (copy[strspn(copy, ",")] != '\0');
+
+    for (item = ok ? strtok_r(copy, ",", &rest) : NULL; ok && (item != NULL);
+         item = strtok_r(NULL, ",", &rest)) {
+        ok = ucs_string_find_in_list(item, (const char **)rule->allowed, 1) >= 0;
+    }
+    free(copy);
+    return ok;
+}
+
+void ucp_crypto_guard_iface_opened(void)
+{
+    const int *hcoll = ucp_crypto_ompi_variable("coll_hcoll_enable");
+    const ucp_crypto_ompi_rule_t *rule;
+
+    for (rule = ucp_crypto_ompi_rules; rule->framework != NULL; ++rule) {
+        const char *const *variable = ucp_crypto_ompi_variable(rule->framework);
+        const char *value           = ((variable == NULL) || (*variable == NULL)) ? ""
+                                                                                  : *variable;
+
+        if ((variable != NULL) && !ucp_crypto_ompi_obeys(rule, value)) {
+            uct_crypto_stop("Open MPI's setting %s='%s' lets it send outside UCX, "
+                            "in plaintext. Start each rank with 'ucx-crypto run' "
+                            "or give '--mca %s %s', and remove any other value "
+                            "from openmpi-mca-params-override.conf",
+                            rule->framework, value, rule->framework, rule->setting);
+        }
+    }
+
+    if ((hcoll != NULL) && (*hcoll != 0)) {
+        uct_crypto_stop("hcoll would send outside UCX, in plaintext. Give '--mca "
+                        "coll_hcoll_enable 0'");
+    }
+    ++ucp_crypto_ifaces_opened;
+}
+
+unsigned ucp_crypto_guard_ifaces_opened(void)
+{
+    return ucp_crypto_ifaces_opened;
+}

@@ -1,0 +1,106 @@
+/*
+ * The MPI calls that a preloaded plugin stands in front of. Each has its profiling
+ * name too, which Fortran bindings and tools call.
+ *
+ * A handle is an int in MPICH and a pointer in Open MPI. Either takes one register
+ * or stack slot on the 64-bit ABIs that UCX supports, and we only pass them on.
+ */
+
+#include "guard.h"
+
+#include <uct/crypto/crypto_log.h>
+
+typedef uintptr_t ucp_crypto_handle_t;
+
+static void *ucp_crypto_mpi_function(const char *name)
+{
+    void *function = ucp_crypto_find_symbol(name);
+
+    if (function == NULL) {
+        uct_crypto_stop("the program calls %s, but no loaded library has it", name);
+    }
+    return function;
+}
+
+/* No data of the application's has been sent when initialization returns. */
+static void ucp_crypto_check_init(unsigned ifaces_before, int result)
+{
+    static bool passed;
+
+    passed = passed || (ucp_crypto_guard_ifaces_opened() > ifaces_before);
+    if (ucp_crypto_guard_is_on() && !passed && (result == 0)) {
+        uct_crypto_stop("this MPI library did not open the crypto transport, so "
+                        "it would send in plaintext or not at all. Use Open MPI "
+                        "with its ucx component or MPICH with ch4:ucx, and check "
+                        "that UCX_NET_DEVICES names a device of this host");
+    }
+}
+
+/* Only the root's commands count; the others may pass anything. */
+static void ucp_crypto_check_spawn(int count, const char *const *commands, int root,
+                                   ucp_crypto_handle_t comm)
+{
+    int (*comm_rank)(ucp_crypto_handle_t,
+                     int *) = ucp_crypto_mpi_function("PMPI_Comm_rank");
+    int rank;
+
+    if (!ucp_crypto_guard_is_on() || (comm_rank(comm, &rank) != 0) || (rank != root)) {
+        return;
+    }
+
+    for (int i = 0; i < count; ++i) {
+        if (strcmp(ucs_basename(commands[i]), "ucx-crypto") != 0) {
+            uct_crypto_stop("MPI_Comm_spawn would start '%s' without encryption. "
+                            "Spawn 'ucx-crypto' with the arguments 'run' and '%s'",
+                            commands[i], commands[i]);
+        }
+    }
+}
+
+#define UCP_CRYPTO_WRAP_ONE(_name, _params, _args, _before, _after)  \
+    __attribute__((visibility("default"))) int _name _params;        \
+    int _name _params                                                \
+    {                                                                \
+        __typeof__(&(_name)) next = ucp_crypto_mpi_function(#_name); \
+        int result;                                                  \
+                                                                     \
+        _before;                                                     \
+        result = next _args;                                         \
+        _after;                                                      \
+        return result;                                               \
+    }
+
+#define UCP_CRYPTO_WRAP(_name, _params, _args, _before, _after)       \
+    UCP_CRYPTO_WRAP_ONE(MPI_##_name, _params, _args, _before, _after) \
+    UCP_CRYPTO_WRAP_ONE(PMPI_##_name, _params, _args, _before, _after)
+
+#define UCP_CRYPTO_WRAP_INIT(_name, _params, _args)                     \
+    UCP_CRYPTO_WRAP(_name, _params, _args,                              \
+                    unsigned ifaces = ucp_crypto_guard_ifaces_opened(), \
+                    ucp_crypto_check_init(ifaces, result))
+
+UCP_CRYPTO_WRAP_INIT(Init, (int *argc, char ***argv), (argc, argv))
+
+UCP_CRYPTO_WRAP_INIT(Init_thread,
+                     (int *argc, char ***argv, int required, int *provided),
+                     (argc, argv, required, provided))
+
+UCP_CRYPTO_WRAP_INIT(Session_init,
+                     (ucp_crypto_handle_t info, ucp_crypto_handle_t handler,
+                      void *session),
+                     (info, handler, session))
+
+UCP_CRYPTO_WRAP(Comm_spawn,
+                (const char *command, char **argv, int processes,
+                 ucp_crypto_handle_t info, int root, ucp_crypto_handle_t comm,
+                 void *intercomm, int *errors),
+                (command, argv, processes, info, root, comm, intercomm, errors),
+                ucp_crypto_check_spawn(1, &command, root, comm), (void)0)
+
+UCP_CRYPTO_WRAP(Comm_spawn_multiple,
+                (int count, const char **commands, char ***argvs, const int *processes,
+                 const void *infos, int root, ucp_crypto_handle_t comm, void *intercomm,
+                 int *errors),
+                (count, commands, argvs, processes, infos, root, comm, intercomm,
+                 errors),
+                ucp_crypto_check_spawn(count, commands, root, comm), (void)0)

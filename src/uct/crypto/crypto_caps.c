@@ -1,0 +1,75 @@
+/* What the transport tells UCP: its capabilities, limits and speed. */
+
+#include "crypto.h"
+
+/* The cipher's and our own cost per message, in seconds. */
+#define UCT_CRYPTO_OVERHEAD 100e-9
+
+/* What a core seals, in bytes per second. It is a class and not a measurement,
+ * because peers that disagree about speeds can disagree about lanes. */
+static double uct_crypto_cipher_rate(const uct_crypto_process_t *process)
+{
+    return (strstr(process->suite.aead->probe(), "vaes") != NULL) ? 12e9 : 4e9;
+}
+
+/* The link and the cipher work as a pipeline, so the slower sets the pace. */
+static uct_ppn_bandwidth_t uct_crypto_bandwidth(const uct_crypto_iface_t *iface)
+{
+    uct_ppn_bandwidth_t link = iface->link->attr.bandwidth;
+    double cipher            = uct_crypto_cipher_rate(iface->process) *
+                    (iface->process->threads + 1);
+    double scale = ucs_min(1.0, cipher / (link.dedicated + link.shared));
+
+    return (uct_ppn_bandwidth_t){.dedicated = link.dedicated * scale,
+                                 .shared    = link.shared * scale};
+}
+
+void uct_crypto_iface_describe(uct_crypto_iface_t *iface)
+{
+    const uct_iface_attr_t *link = &iface->link->attr;
+    uct_iface_attr_t *attr       = &iface->attr;
+    bool paired                  = uct_crypto_iface_pairs_eps(iface);
+    size_t copy_max = ucs_min(link->cap.am.max_bcopy - UCT_CRYPTO_MAX_OVERHEAD,
+                              UCT_CRYPTO_MAX_ZCOPY);
+
+    /* None of the link's own RMA, atomics or tag matching: they are plaintext.
+     * Handlers run only in progress, but UCX 1.13 takes no transport for wire-up
+     * that does not claim CB_ASYNC. */
+    uct_base_iface_query(&iface->super, attr);
+    attr->cap.flags = (link->cap.flags &
+                       (UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CONNECT_TO_EP |
+                        UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
+                        UCT_CRYPTO_IFACE_FLAG_INTER_NODE)) |
+                      UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY |
+                      UCT_IFACE_FLAG_AM_ZCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
+                      UCT_IFACE_FLAG_GET_ZCOPY | UCT_CRYPTO_IFACE_FLAG_PUT_AM_ORDER |
+                      UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC |
+                      UCT_IFACE_FLAG_CB_ASYNC |
+                      (link->cap.flags & UCT_IFACE_FLAG_EP_CHECK);
+    attr->cap.event_flags = link->cap.event_flags & ~UCT_IFACE_FLAG_EVENT_RECV_SIG;
+
+    attr->cap.am.max_short       = copy_max;
+    attr->cap.am.max_bcopy       = copy_max;
+    attr->cap.am.max_zcopy       = UCT_CRYPTO_MAX_ZCOPY + UCT_CRYPTO_MAX_HDR;
+    attr->cap.am.max_hdr         = UCT_CRYPTO_MAX_HDR;
+    attr->cap.am.max_iov         = UCT_CRYPTO_MAX_IOV;
+    attr->cap.am.opt_zcopy_align = 1;
+    attr->cap.am.align_mtu       = 1;
+
+    attr->cap.put.max_zcopy = attr->cap.get.max_zcopy = SSIZE_MAX;
+    attr->cap.put.max_iov = attr->cap.get.max_iov = 1;
+    attr->cap.put.opt_zcopy_align = attr->cap.get.opt_zcopy_align = 1;
+    attr->cap.put.align_mtu = attr->cap.get.align_mtu = 1;
+
+    attr->device_addr_len = link->device_addr_len;
+    attr->iface_addr_len  = link->iface_addr_len + (paired ? sizeof(iface->address.kind)
+                                                           : sizeof(iface->address));
+    attr->ep_addr_len     = paired ? (link->ep_addr_len + sizeof(iface->address)) : 0;
+
+    attr->overhead      = link->overhead + UCT_CRYPTO_OVERHEAD;
+    attr->latency       = link->latency;
+    attr->bandwidth     = uct_crypto_bandwidth(iface);
+    attr->priority      = link->priority;
+    attr->max_num_eps   = ucs_min(attr->max_num_eps, link->max_num_eps);
+    attr->dev_num_paths = link->dev_num_paths;
+}

@@ -1,0 +1,224 @@
+/* How a connection comes about: dialling, accepting and the handshake. */
+
+#include "crypto.h"
+#include "crypto_log.h"
+
+static uct_crypto_conn_t *uct_crypto_conn_new(uct_crypto_iface_t *iface,
+                                              uct_crypto_ep_t *ep)
+{
+    uct_crypto_conn_t *conn = calloc(1, sizeof(*conn));
+
+    if (conn == NULL) {
+        return NULL;
+    }
+
+    conn->iface = iface;
+    conn->pair  = uct_crypto_iface_pairs_eps(iface) ? ep : NULL;
+    uct_crypto_pipe_init(&conn->pipe, &iface->pipeline);
+    ucs_queue_head_init(&conn->puts);
+    ucs_queue_head_init(&conn->gets);
+    ucs_queue_head_init(&conn->answers);
+    ucs_queue_head_init(&conn->waiters);
+    ucs_list_head_init(&conn->eps);
+    ucs_list_head_init(&conn->blocked);
+    ucs_list_head_init(&conn->stranger);
+    ucs_list_head_init(&conn->work);
+    ucs_list_add_tail(&iface->conns, &conn->list);
+    return conn;
+}
+
+static void uct_crypto_conn_dial(uct_crypto_conn_t *conn, uct_crypto_ep_t *ep)
+{
+    uct_crypto_iface_t *iface = conn->iface;
+    const char *cause         = "out of memory";
+
+    conn->is_initiator = true;
+    conn->peer_id      = ep->peer_id;
+    conn->handshake = uct_crypto_handshake_initiate(iface->process->credentials, ep->id,
+                                                    ep->peer_id);
+    if ((conn->handshake != NULL) &&
+        uct_crypto_table_set(&iface->peers, conn->peer_id, conn)) {
+        conn->pipe.stream = iface->link->ops->dial(ep->route, conn, &cause);
+    }
+
+    if (conn->pipe.stream == NULL) {
+        uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_LOST, cause);
+    } else {
+        uct_crypto_conn_shake(conn, NULL, 0);
+    }
+}
+
+void uct_crypto_ep_join(uct_crypto_ep_t *ep)
+{
+    uct_crypto_iface_t *iface = uct_crypto_ep_iface(ep);
+    uct_crypto_conn_t *conn   = uct_crypto_table_get(&iface->peers, ep->peer_id);
+
+    if (conn == NULL) {
+        conn = uct_crypto_conn_new(iface, ep);
+        if (conn == NULL) {
+            ep->status = UCS_ERR_NO_MEMORY;
+            return;
+        }
+        uct_crypto_conn_dial(conn, ep);
+    }
+    uct_crypto_ep_attach(ep, conn);
+}
+
+void uct_crypto_conn_unlist_stranger(uct_crypto_conn_t *conn)
+{
+    conn->iface->num_strangers -= !ucs_list_is_empty(&conn->stranger);
+    uct_crypto_list_leave(&conn->stranger);
+}
+
+/* A busy peer looks like a stranger, so any may go; a peer will dial again. The
+ * first to go are those that have not shown a valid hello. */
+static void uct_crypto_iface_evict(uct_crypto_iface_t *iface)
+{
+    uct_crypto_conn_t *victim = ucs_list_head(&iface->strangers, uct_crypto_conn_t,
+                                              stranger);
+    uct_crypto_conn_t *conn;
+
+    ucs_list_for_each(conn, &iface->strangers, stranger) {
+        if (conn->handshake == NULL) {
+            victim = conn;
+            break;
+        }
+    }
+    uct_crypto_conn_end(victim, UCT_CRYPTO_CONN_RETRY, NULL);
+}
+
+void uct_crypto_iface_starved(void *arg, const char *cause)
+{
+    uct_crypto_iface_t *iface = arg;
+
+    if (iface->num_strangers > 0) {
+        uct_crypto_iface_evict(iface);
+    } else if (ucs_list_is_empty(&iface->work)) {
+        /* No connection is about to close, so whoever waits would hang. */
+        if (iface->abort_on_error) {
+            uct_crypto_stop("cannot accept a connection: %s", cause);
+        }
+        uct_crypto_iface_complain(iface, UCS_LOG_LEVEL_ERROR, "a new peer", cause);
+    }
+}
+
+bool uct_crypto_conn_accept(void *arg, uct_crypto_stream_t *stream,
+                            uct_crypto_route_t *route)
+{
+    uct_crypto_iface_t *iface = arg;
+    uct_crypto_conn_t *conn;
+
+    if (iface->closing) {
+        return false;
+    }
+
+    if (iface->num_strangers >= iface->max_strangers) {
+        uct_crypto_iface_evict(iface);
+    }
+
+    conn = uct_crypto_conn_new(iface, (route != NULL) ? route->owner : NULL);
+    if (conn == NULL) {
+        return false;
+    }
+
+    conn->pipe.stream = stream;
+    stream->owner     = conn;
+    ucs_list_add_tail(&iface->strangers, &conn->stranger);
+    ++iface->num_strangers;
+    return true;
+}
+
+static uint64_t uct_crypto_conn_own_id(const uct_crypto_conn_t *conn)
+{
+    return (conn->pair != NULL) ? conn->pair->id : le64toh(conn->iface->address.id);
+}
+
+/*
+ * Peers often dial each other at once. One connection is faster than two, since
+ * data then carries the acknowledgements, so the one that the lower id dialled
+ * wins. Neither has carried data yet: an initiator waits for READY.
+ */
+static void uct_crypto_conn_admit(uct_crypto_conn_t *conn)
+{
+    uct_crypto_table_t *peers = &conn->iface->peers;
+    uct_crypto_conn_t *rival  = uct_crypto_table_get(peers, conn->peer_id);
+    uint64_t own_id           = uct_crypto_conn_own_id(conn);
+
+    if ((conn->pair != NULL) && (conn->pair->peer_id != conn->peer_id)) {
+        uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_RETRY, NULL);
+        return;
+    }
+
+    if ((rival != NULL) && (rival->state < UCT_CRYPTO_CONN_OPEN) &&
+        (own_id != conn->peer_id)) {
+        if (own_id < conn->peer_id) {
+            uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_RETRY, NULL);
+            return;
+        }
+        uct_crypto_conn_end(rival, UCT_CRYPTO_CONN_RETRY, NULL);
+        rival = NULL;
+    }
+
+    /* If this fails, endpoints only dial a connection of their own. */
+    if (rival == NULL) {
+        uct_crypto_table_set(peers, conn->peer_id, conn);
+    }
+
+    conn->state = UCT_CRYPTO_CONN_OPEN;
+    uct_crypto_conn_signal(conn, UCT_CRYPTO_MSG_READY);
+}
+
+static bool uct_crypto_conn_send_plain(uct_crypto_conn_t *conn,
+                                       const uct_crypto_handshake_output_t *output)
+{
+    const uct_crypto_link_ops_t *link = conn->iface->link->ops;
+    uct_crypto_buf_t *buf;
+
+    if (output->length == 0) {
+        return true;
+    }
+
+    buf = link->alloc(conn->pipe.stream, output->length);
+    if (buf != NULL) {
+        uct_crypto_buf_append(buf, output->frame, output->length);
+        link->send(conn->pipe.stream, buf);
+    }
+    return buf != NULL;
+}
+
+void uct_crypto_conn_shake(uct_crypto_conn_t *conn, const uint8_t *frame, size_t length)
+{
+    uct_crypto_handshake_output_t output;
+    uct_crypto_handshake_status_t status;
+
+    /* Only now, so that a silent stranger costs next to nothing. */
+    if (conn->handshake == NULL) {
+        conn->handshake = uct_crypto_handshake_accept(conn->iface->process->credentials,
+                                                      uct_crypto_conn_own_id(conn));
+    }
+    if (conn->handshake == NULL) {
+        uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_FAILED, "out of memory");
+        return;
+    }
+
+    status = uct_crypto_handshake_step(conn->handshake, frame, length,
+                                       &conn->pipe.tx.flow, &conn->pipe.rx.flow,
+                                       &output);
+    if (!uct_crypto_conn_send_plain(conn, &output)) {
+        uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_FAILED, "out of memory");
+    } else if (status == UCT_CRYPTO_HANDSHAKE_FAILED) {
+        ++conn->iface->pipeline.counters.rejected;
+        uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_FAILED, output.failure);
+    } else if (status == UCT_CRYPTO_HANDSHAKE_DONE) {
+        uct_crypto_handshake_destroy(conn->handshake);
+        uct_crypto_conn_unlist_stranger(conn);
+        conn->handshake                  = NULL;
+        conn->peer_id                    = output.peer_id;
+        conn->pipe.stream->authenticated = true;
+        if (conn->is_initiator) {
+            conn->state = UCT_CRYPTO_CONN_AWAIT_READY;
+        } else {
+            uct_crypto_conn_admit(conn);
+        }
+    }
+}

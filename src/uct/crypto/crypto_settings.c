@@ -1,0 +1,184 @@
+#include "crypto_settings.h"
+
+#include "crypto_log.h"
+#include "link/link.h"
+#include "pipeline/pool.h"
+
+#include <ctype.h>
+#include <pwd.h>
+
+#define UCT_CRYPTO_KEY_SUBPATH "ucx-crypto/key"
+
+static const char *uct_crypto_on_error_names[] = {"auto", "abort", "report", NULL};
+
+char *uct_crypto_clean_word(char *word)
+{
+    for (char *c = word; *c != '\0'; ++c) {
+        *c = (char)tolower((unsigned char)*c);
+    }
+    return ucs_strtrim(word);
+}
+
+/* UCS's parsers, but blind to letter case and to blanks around the value. */
+#define UCT_CRYPTO_LENIENT_PARSER(_type)                                          \
+    static int uct_crypto_sscanf_##_type(const char *text, void *dest,            \
+                                         const void *arg)                         \
+    {                                                                             \
+        char word[64];                                                            \
+                                                                                  \
+        return (snprintf(word, sizeof(word), "%s", text) < (int)sizeof(word)) &&  \
+               ucs_config_sscanf_##_type(uct_crypto_clean_word(word), dest, arg); \
+    }
+
+UCT_CRYPTO_LENIENT_PARSER(enum)
+UCT_CRYPTO_LENIENT_PARSER(bool)
+UCT_CRYPTO_LENIENT_PARSER(ulunits)
+UCT_CRYPTO_LENIENT_PARSER(memunits)
+
+/* clang-format off */
+#define UCT_CRYPTO_TYPE_ENUM(_names) \
+    {uct_crypto_sscanf_enum, ucs_config_sprintf_enum, ucs_config_clone_uint, \
+     ucs_config_release_nop, ucs_config_help_enum, _names}
+#define UCT_CRYPTO_TYPE(_type, _clone, _help) \
+    {uct_crypto_sscanf_##_type, ucs_config_sprintf_##_type, ucs_config_clone_##_clone, \
+     ucs_config_release_nop, ucs_config_help_generic, _help}
+#define UCT_CRYPTO_FIELD(_name) offsetof(uct_crypto_settings_t, _name)
+
+ucs_config_field_t uct_crypto_settings_table[] = {
+    {"KEY_FILE", "",
+     "File with the key, as 64 hex digits. If empty, " UCT_CRYPTO_KEY_SUBPATH " under\n"
+     "$XDG_CONFIG_HOME, or else under ~/.config.",
+     UCT_CRYPTO_FIELD(key_file), UCS_CONFIG_TYPE_STRING},
+
+    {"TRUST_FS", "n",
+     "Accept a key file on a network file system. Say yes only if that file\n"
+     "system's traffic is protected.",
+     UCT_CRYPTO_FIELD(trust_fs), UCT_CRYPTO_TYPE(bool, int, "<y|n>")},
+
+    {"TLS", "dc_mlx5,rc_mlx5,rc_verbs,srd," UCT_CRYPTO_SOCK_NAME,
+     "Transports that carry the ciphertext. Each device uses the first that it\n"
+     "supports. sock is the plugin's own TCP. UCX's tcp and ud write to addresses\n"
+     "that they take from the wire, so name them only on a trusted network.",
+     UCT_CRYPTO_FIELD(tls), UCS_CONFIG_TYPE_STRING_ARRAY},
+
+    {"CIPHER", "aes256gcm",
+     "Cipher of the records. Must be the same on all hosts.",
+     UCT_CRYPTO_FIELD(cipher), UCT_CRYPTO_TYPE_ENUM(uct_crypto_cipher_names)},
+
+    {"LIB", "auto",
+     "Cipher library. auto is the fastest present, or OpenSSL in FIPS mode.",
+     UCT_CRYPTO_FIELD(lib), UCT_CRYPTO_TYPE_ENUM(uct_crypto_lib_names)},
+
+    {"THREADS", "auto",
+     "Threads that help to seal and open large messages. auto uses spare CPUs only.",
+     UCT_CRYPTO_FIELD(threads), UCT_CRYPTO_TYPE(ulunits, ulong, "0 to 64, or auto")},
+
+    {"ON_ERROR", "auto",
+     "What to do when a channel fails: abort ends the process, report calls UCX's\n"
+     "error handler. auto is abort under MPI, which would hang, and otherwise report.",
+     UCT_CRYPTO_FIELD(on_error), UCT_CRYPTO_TYPE_ENUM(uct_crypto_on_error_names)},
+
+    {"REPORT", "n",
+     "At exit, print one line of counters on standard error.",
+     UCT_CRYPTO_FIELD(report), UCT_CRYPTO_TYPE(bool, int, "<y|n>")},
+
+    {"REKEY", "64g",
+     "The most data that one key protects. Must be the same on all hosts.",
+     UCT_CRYPTO_FIELD(rekey),
+     UCT_CRYPTO_TYPE(memunits, ulong, "a power of two from 1m to 64g")},
+
+    {"STAGING_SLOTS", "32",
+     "Fragments in flight by RDMA, per worker, device and direction.",
+     UCT_CRYPTO_FIELD(staging_slots), UCT_CRYPTO_TYPE(ulunits, ulong, "1 to 32")},
+
+    {NULL}
+};
+/* clang-format on */
+
+static const char *uct_crypto_settings_check(const uct_crypto_settings_t *settings)
+{
+    if ((settings->threads != UCS_ULUNITS_AUTO) &&
+        (settings->threads > UCT_CRYPTO_MAX_THREADS)) {
+        return "UCX_CRYPTO_THREADS must be 0 to 64, or auto";
+    }
+
+    if (!ucs_is_pow2(settings->rekey) ||
+        (settings->rekey < UCS_BIT(UCT_CRYPTO_MIN_REKEY_LOG2)) ||
+        (settings->rekey > UCS_BIT(UCT_CRYPTO_MAX_REKEY_LOG2))) {
+        return "UCX_CRYPTO_REKEY must be a power of two from 1m to 64g";
+    }
+
+    if ((settings->staging_slots < 1) || (settings->staging_slots > UCT_CRYPTO_SLOTS)) {
+        return "UCX_CRYPTO_STAGING_SLOTS must be 1 to 32";
+    }
+    return NULL;
+}
+
+uct_crypto_settings_t *uct_crypto_settings_read(void)
+{
+    /* This public call has stayed the same in all releases, unlike the parser. */
+    uct_component_t component = {.md_config = UCT_CRYPTO_SETTINGS_ENTRY};
+    uct_crypto_settings_t *settings;
+    const char *problem;
+
+    if (uct_md_config_read(&component, NULL, NULL, (uct_md_config_t **)&settings) !=
+        UCS_OK) {
+        uct_crypto_say("a UCX_CRYPTO_ setting is invalid. UCX's log names it and "
+                       "its valid values");
+        return NULL;
+    }
+
+    problem = uct_crypto_settings_check(settings);
+    if (problem != NULL) {
+        uct_crypto_say("%s", problem);
+        uct_config_release(settings);
+        return NULL;
+    }
+    return settings;
+}
+
+static const char *uct_crypto_home(void)
+{
+    const char *home = getenv("HOME");
+    const struct passwd *user;
+
+    if ((home != NULL) && (*home != '\0')) {
+        return home;
+    }
+
+    user = getpwuid(geteuid());
+    return (user == NULL) ? "" : user->pw_dir;
+}
+
+char *uct_crypto_settings_key_path(const uct_crypto_settings_t *settings)
+{
+    const char *config = getenv("XDG_CONFIG_HOME");
+    const char *given  = ucs_strtrim(settings->key_file);
+    char *path;
+    int result;
+
+    /* The value would otherwise end up in a message about a missing file. */
+    if (strspn(given, "0123456789abcdefABCDEF") >= 2UL * UCT_CRYPTO_PSK_LEN) {
+        uct_crypto_say("UCX_CRYPTO_KEY_FILE holds a key instead of a path. "
+                       "Launchers forward it in the clear, so make a new key "
+                       "with 'ucx-crypto keygen' and give the file's path");
+        return NULL;
+    }
+
+    if (strncmp(given, "~/", 2) == 0) {
+        result = asprintf(&path, "%s%s", uct_crypto_home(), given + 1);
+    } else if (*given != '\0') {
+        result = asprintf(&path, "%s", given);
+    } else if ((config != NULL) && (*config == '/')) {
+        result = asprintf(&path, "%s/" UCT_CRYPTO_KEY_SUBPATH, config);
+    } else {
+        result = asprintf(&path, "%s/.config/" UCT_CRYPTO_KEY_SUBPATH,
+                          uct_crypto_home());
+    }
+
+    if (result < 0) {
+        uct_crypto_say("out of memory");
+        return NULL;
+    }
+    return path;
+}

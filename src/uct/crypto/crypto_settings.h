@@ -1,0 +1,48 @@
+/* The UCX_CRYPTO_* settings, for the plugin and the command alike. */
+
+#ifndef UCT_CRYPTO_SETTINGS_H_
+#define UCT_CRYPTO_SETTINGS_H_
+
+#include "compat.h"
+
+#define UCT_CRYPTO_NAME "crypto"
+
+typedef enum {
+    UCT_CRYPTO_ON_ERROR_AUTO,
+    UCT_CRYPTO_ON_ERROR_ABORT,
+    UCT_CRYPTO_ON_ERROR_REPORT
+} uct_crypto_on_error_t;
+
+typedef struct {
+    uct_md_config_t super;
+    char *key_file;
+    int trust_fs;
+    ucs_config_names_array_t tls;
+    unsigned cipher; /* uct_crypto_cipher_t */
+    unsigned lib;    /* uct_crypto_lib_id_t */
+    unsigned long threads;
+    unsigned on_error; /* uct_crypto_on_error_t */
+    int report;
+    size_t rekey;
+    unsigned long staging_slots;
+} uct_crypto_settings_t;
+
+extern ucs_config_field_t uct_crypto_settings_table[];
+
+#define UCT_CRYPTO_SETTINGS_ENTRY                                                 \
+    {                                                                             \
+        .name = "Encrypting transport", .prefix = "CRYPTO_",                      \
+        .table = uct_crypto_settings_table, .size = sizeof(uct_crypto_settings_t) \
+    }
+
+/* From the environment and ucx.conf. On failure, says why and returns NULL.
+ * Release with uct_config_release(). */
+uct_crypto_settings_t *uct_crypto_settings_read(void);
+
+/* The key file's path, to be freed. On failure, says why and returns NULL. */
+char *uct_crypto_settings_key_path(const uct_crypto_settings_t *settings);
+
+/* Trims and lower-cases a word in place. */
+char *uct_crypto_clean_word(char *word);
+
+#endif

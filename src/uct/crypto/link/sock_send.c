@@ -1,0 +1,273 @@
+/*
+ * Sending on the sock link.
+ *
+ * A system call costs a hundred times what sealing a small message does, so the
+ * frames of a burst are held and share one. They leave at the next progress or
+ * flush. The application may call neither for a long time, so a timer on UCX's
+ * async thread also sends them, and whatever a full socket has left behind.
+ */
+
+#include "sock.h"
+
+#include <sys/timerfd.h>
+#include <ucs/async/async_fwd.h>
+
+/* A burst: sends with no progress between them, and less than this gap. */
+#define UCT_CRYPTO_SOCK_BURST_GAP_USEC 30
+/* So many frames of a burst leave at once. */
+#define UCT_CRYPTO_SOCK_BURST_START 2
+/* Holding more than this gains nothing and leaves the receiver idle. */
+#define UCT_CRYPTO_SOCK_HOLD_MAX (192 * UCS_KBYTE)
+
+#define UCT_CRYPTO_SOCK_HOLD_USEC      200
+#define UCT_CRYPTO_SOCK_RETRY_USEC     2000
+#define UCT_CRYPTO_SOCK_RETRY_MAX_USEC 128000
+
+/* Frames up to this length are copied into a shared buffer. */
+#define UCT_CRYPTO_SOCK_COPY_MAX 1024
+#define UCT_CRYPTO_SOCK_MAX_IOV  64
+
+/* One system call. Frees nothing, so the timer's thread may use it too. Returns
+ * whether the kernel took all that was offered. */
+static bool uct_crypto_sock_offer(uct_crypto_sock_stream_t *stream)
+{
+    struct iovec iov[UCT_CRYPTO_SOCK_MAX_IOV];
+    struct msghdr msg = {.msg_iov = iov};
+    size_t offered    = 0;
+    uct_crypto_buf_t *buf;
+    ssize_t taken;
+    size_t left;
+
+    ucs_queue_for_each(buf, &stream->backlog, queue) {
+        if (msg.msg_iovlen == UCT_CRYPTO_SOCK_MAX_IOV) {
+            break;
+        }
+        if (buf->start < buf->end) {
+            iov[msg.msg_iovlen++] = (struct iovec){buf->data + buf->start,
+                                                   uct_crypto_buf_length(buf)};
+            offered += uct_crypto_buf_length(buf);
+        }
+    }
+
+    taken = (msg.msg_iovlen == 1)
+                    ? send(stream->socket.fd, iov->iov_base, iov->iov_len, MSG_NOSIGNAL)
+                    : sendmsg(stream->socket.fd, &msg, MSG_NOSIGNAL);
+    if (taken < 0) {
+        if ((errno != EAGAIN) && (errno != EINTR)) {
+            /* The reader reports it, after what has already arrived: that may
+             * include the peer's orderly close. */
+            stream->error = errno;
+            shutdown(stream->socket.fd, SHUT_RDWR);
+        }
+        return false;
+    }
+
+    stream->backlog_length -= taken;
+    left = taken;
+    ucs_queue_for_each(buf, &stream->backlog, queue) {
+        size_t part = ucs_min(left, uct_crypto_buf_length(buf));
+
+        buf->start += part;
+        left -= part;
+    }
+    return (size_t)taken == offered;
+}
+
+static bool uct_crypto_sock_is_stuck(const uct_crypto_sock_stream_t *stream)
+{
+    return (stream->backlog_length > 0) && (stream->error == 0);
+}
+
+static void uct_crypto_sock_drain(uct_crypto_sock_stream_t *stream)
+{
+    while (uct_crypto_sock_is_stuck(stream) && uct_crypto_sock_offer(stream)) {
+    }
+}
+
+static void uct_crypto_sock_timer_set(uct_crypto_sock_t *link, unsigned usec)
+{
+    const struct itimerspec spec = {.it_value.tv_nsec = usec * 1000L};
+
+    link->timer_usec = usec;
+    timerfd_settime(link->timer_fd, 0, &spec, NULL);
+}
+
+static void uct_crypto_sock_timer_need(uct_crypto_sock_t *link, unsigned usec)
+{
+    if ((link->timer_usec == 0) || (link->timer_usec > usec)) {
+        uct_crypto_sock_timer_set(link, usec);
+    }
+}
+
+/* Runs on UCX's async thread. */
+static void uct_crypto_sock_timer_fire(int fd, ucs_event_set_types_t events, void *arg)
+{
+    uct_crypto_sock_t *link = arg;
+    uct_crypto_sock_stream_t *stream;
+    unsigned retry_usec, next_usec = 0;
+
+    pthread_mutex_lock(&link->lock);
+    retry_usec = ucs_min(ucs_max(link->timer_usec * 2, UCT_CRYPTO_SOCK_RETRY_USEC),
+                         UCT_CRYPTO_SOCK_RETRY_MAX_USEC);
+    ucs_list_for_each(stream, &link->waiting, waiting) {
+        uct_crypto_sock_drain(stream);
+        if (uct_crypto_sock_is_stuck(stream)) {
+            next_usec = retry_usec;
+        }
+    }
+    uct_crypto_sock_timer_set(link, next_usec); /* also clears the event */
+    pthread_mutex_unlock(&link->lock);
+}
+
+ucs_status_t uct_crypto_sock_timer_init(uct_crypto_sock_t *link)
+{
+    ucs_status_t status;
+
+    link->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    if (link->timer_fd < 0) {
+        ucs_error("crypto: cannot create a timer: %s",
+                  uct_crypto_socket_explain(errno));
+        return UCS_ERR_IO_ERROR;
+    }
+
+    /* With no async context, the handler does not wait for the worker's lock. */
+    status = ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_MUTEX, link->timer_fd,
+                                         UCS_EVENT_SET_EVREAD,
+                                         uct_crypto_sock_timer_fire, link, NULL);
+    if (status != UCS_OK) {
+        close(link->timer_fd);
+    }
+    return status;
+}
+
+void uct_crypto_sock_timer_cleanup(uct_crypto_sock_t *link)
+{
+    ucs_async_remove_handler(link->timer_fd, 1);
+    close(link->timer_fd);
+}
+
+static void uct_crypto_sock_set_full(uct_crypto_sock_stream_t *stream, bool full)
+{
+    uct_crypto_sock_t *link = uct_crypto_sock(stream->super.link);
+
+    if ((stream->full == full) || stream->ended) {
+        return;
+    }
+
+    stream->full = full;
+    ucs_event_set_mod(link->event_set, stream->socket.fd,
+                      UCS_EVENT_SET_EVREAD | (full ? UCS_EVENT_SET_EVWRITE : 0),
+                      stream);
+    if (!full) {
+        link->super.events->writable(stream->super.owner);
+    }
+}
+
+static void uct_crypto_sock_write_locked(uct_crypto_sock_stream_t *stream)
+{
+    uct_crypto_sock_t *link = uct_crypto_sock(stream->super.link);
+    uct_crypto_buf_t *buf;
+
+    uct_crypto_sock_drain(stream);
+    stream->broken = (stream->error != 0);
+    while (((buf = uct_crypto_buf_head(&stream->backlog)) != NULL) &&
+           ((buf->start == buf->end) || stream->broken)) {
+        stream->backlog_length -= uct_crypto_buf_length(buf);
+        uct_crypto_buf_drop_head(&stream->backlog);
+    }
+
+    if (buf == NULL) {
+        uct_crypto_list_leave(&stream->waiting);
+    } else {
+        uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_RETRY_USEC);
+    }
+    uct_crypto_sock_set_full(stream, buf != NULL);
+}
+
+void uct_crypto_sock_write(uct_crypto_sock_stream_t *stream)
+{
+    uct_crypto_sock_t *link = uct_crypto_sock(stream->super.link);
+
+    pthread_mutex_lock(&link->lock);
+    uct_crypto_sock_write_locked(stream);
+    pthread_mutex_unlock(&link->lock);
+}
+
+void uct_crypto_sock_write_held(uct_crypto_sock_t *link)
+{
+    uct_crypto_sock_stream_t *stream, *next;
+
+    ucs_list_for_each_safe(stream, next, &link->waiting, waiting) {
+        if (!stream->full) {
+            uct_crypto_sock_write(stream);
+        }
+    }
+}
+
+void uct_crypto_sock_drop_backlog(uct_crypto_sock_stream_t *stream)
+{
+    uct_crypto_sock_t *link = uct_crypto_sock(stream->super.link);
+
+    pthread_mutex_lock(&link->lock);
+    uct_crypto_list_leave(&stream->waiting);
+    pthread_mutex_unlock(&link->lock);
+    uct_crypto_buf_drop_all(&stream->backlog);
+}
+
+static bool uct_crypto_sock_in_burst(uct_crypto_sock_t *link,
+                                     uct_crypto_sock_stream_t *stream)
+{
+    if ((stream->burst.round != link->round) ||
+        ((ucs_get_time() - stream->burst.last) >
+         ucs_time_from_usec(UCT_CRYPTO_SOCK_BURST_GAP_USEC))) {
+        stream->burst.round = link->round;
+        stream->burst.count = 0;
+    }
+    return ++stream->burst.count > UCT_CRYPTO_SOCK_BURST_START;
+}
+
+static void uct_crypto_sock_enqueue(uct_crypto_sock_t *link,
+                                    uct_crypto_sock_stream_t *stream,
+                                    uct_crypto_buf_t *buf)
+{
+    size_t length          = uct_crypto_buf_length(buf);
+    uct_crypto_buf_t *tail = NULL;
+
+    stream->backlog_length += length;
+    if ((length <= UCT_CRYPTO_SOCK_COPY_MAX) && !ucs_queue_is_empty(&stream->backlog)) {
+        tail = ucs_queue_tail_elem_non_empty(&stream->backlog, uct_crypto_buf_t, queue);
+        if (length > tail->capacity - tail->end) {
+            tail = uct_crypto_buf_get(link->super.buffers, 16 * UCS_KBYTE);
+            if (tail != NULL) {
+                ucs_queue_push(&stream->backlog, &tail->queue);
+            }
+        }
+    }
+
+    if (tail != NULL) {
+        uct_crypto_buf_append(tail, buf->data + buf->start, length);
+        uct_crypto_buf_put(buf);
+    } else {
+        ucs_queue_push(&stream->backlog, &buf->queue);
+    }
+    uct_crypto_list_join(&link->waiting, &stream->waiting);
+}
+
+void uct_crypto_sock_send(uct_crypto_stream_t *super, uct_crypto_buf_t *buf)
+{
+    uct_crypto_sock_stream_t *stream = uct_crypto_sock_stream(super);
+    uct_crypto_sock_t *link          = uct_crypto_sock(super->link);
+    bool in_burst                    = uct_crypto_sock_in_burst(link, stream);
+
+    pthread_mutex_lock(&link->lock);
+    uct_crypto_sock_enqueue(link, stream, buf);
+    if (stream->full) {
+        uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_RETRY_USEC);
+    } else if (in_burst && (stream->backlog_length < UCT_CRYPTO_SOCK_HOLD_MAX)) {
+        uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_HOLD_USEC);
+    } else {
+        uct_crypto_sock_write_locked(stream);
+    }
+    pthread_mutex_unlock(&link->lock);
+    stream->burst.last = ucs_get_time();
+}
