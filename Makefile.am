@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I config/m4
 
 DEFS        =
 AM_CPPFLAGS = -include include/crypto_config.h -I$(srcdir)/src $(UCX_CPPFLAGS) \
-              $(OPENSSL_CFLAGS)
+              $(OPENSSL_CFLAGS) $(IPSECMB_CPPFLAGS)
 AM_CFLAGS   = -std=gnu11 $(CRYPTO_CFLAGS)
 AM_CXXFLAGS = -std=gnu++17 $(CRYPTO_CFLAGS)
 AM_LDFLAGS  = $(CRYPTO_LDFLAGS)

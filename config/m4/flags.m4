@@ -1,6 +1,8 @@
 # CRYPTO_FLAGS: warnings, hardening and --enable-sanitizer.
 AC_DEFUN([CRYPTO_FLAGS], [
     CRYPTO_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers"
+    CRYPTO_CFLAGS="$CRYPTO_CFLAGS -Wno-cast-function-type" dnl UCS's stubs need casts
+
     CRYPTO_CFLAGS="$CRYPTO_CFLAGS -fvisibility=hidden -fstack-protector-strong -pthread"
     CRYPTO_LDFLAGS="-Wl,-z,relro -Wl,-z,now"
 

@@ -31,7 +31,8 @@ AC_DEFUN([CRYPTO_CHECK_UCX], [
         for ucx_libdir in "$with_ucx/lib" "$with_ucx/lib64"; do
             test -f "$ucx_libdir/libuct.so" && break
         done
-        UCX_LIBS="-L$ucx_libdir -Wl,-rpath,$ucx_libdir $UCX_LIBS"
+        UCX_LIBS="-L$ucx_libdir $UCX_LIBS"
+        CRYPTO_LDFLAGS="$CRYPTO_LDFLAGS -Wl,-rpath,$ucx_libdir"
     ])
     AC_SUBST([UCX_CPPFLAGS])
     AC_SUBST([UCX_LIBS])

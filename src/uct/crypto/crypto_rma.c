@@ -19,7 +19,7 @@ static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
                                            size_t length)
 {
     uct_crypto_op_t *op = uct_crypto_op_add(conn, queue, ep, comp);
-    size_t fragment     = ucs_align_up_pow2(length / UCT_CRYPTO_MIN_FRAGMENTS, 4096);
+    size_t fragment     = (length / UCT_CRYPTO_MIN_FRAGMENTS + 4095) & ~4095UL;
 
     if (op != NULL) {
         op->buffer   = buffer;

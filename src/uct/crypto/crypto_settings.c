@@ -36,12 +36,6 @@ UCT_CRYPTO_LENIENT_PARSER(ulunits)
 UCT_CRYPTO_LENIENT_PARSER(memunits)
 
 /* clang-format off */
-#define UCT_CRYPTO_TYPE_ENUM(_names) \
-    {uct_crypto_sscanf_enum, ucs_config_sprintf_enum, ucs_config_clone_uint, \
-     ucs_config_release_nop, ucs_config_help_enum, _names}
-#define UCT_CRYPTO_TYPE(_type, _clone, _help) \
-    {uct_crypto_sscanf_##_type, ucs_config_sprintf_##_type, ucs_config_clone_##_clone, \
-     ucs_config_release_nop, ucs_config_help_generic, _help}
 #define UCT_CRYPTO_FIELD(_name) offsetof(uct_crypto_settings_t, _name)
 
 ucs_config_field_t uct_crypto_settings_table[] = {
@@ -53,7 +47,7 @@ ucs_config_field_t uct_crypto_settings_table[] = {
     {"TRUST_FS", "n",
      "Accept a key file on a network file system. Say yes only if that file\n"
      "system's traffic is protected.",
-     UCT_CRYPTO_FIELD(trust_fs), UCT_CRYPTO_TYPE(bool, int, "<y|n>")},
+     UCT_CRYPTO_FIELD(trust_fs), UCS_CONFIG_TYPE_BOOL},
 
     {"TLS", "dc_mlx5,rc_mlx5,rc_verbs,srd," UCT_CRYPTO_SOCK_NAME,
      "Transports that carry the ciphertext. Each device uses the first that it\n"
@@ -63,37 +57,57 @@ ucs_config_field_t uct_crypto_settings_table[] = {
 
     {"CIPHER", "aes256gcm",
      "Cipher of the records. Must be the same on all hosts.",
-     UCT_CRYPTO_FIELD(cipher), UCT_CRYPTO_TYPE_ENUM(uct_crypto_cipher_names)},
+     UCT_CRYPTO_FIELD(cipher), UCS_CONFIG_TYPE_ENUM(uct_crypto_cipher_names)},
 
     {"LIB", "auto",
      "Cipher library. auto is the fastest present, or OpenSSL in FIPS mode.",
-     UCT_CRYPTO_FIELD(lib), UCT_CRYPTO_TYPE_ENUM(uct_crypto_lib_names)},
+     UCT_CRYPTO_FIELD(lib), UCS_CONFIG_TYPE_ENUM(uct_crypto_lib_names)},
 
     {"THREADS", "auto",
-     "Threads that help to seal and open large messages. auto uses spare CPUs only.",
-     UCT_CRYPTO_FIELD(threads), UCT_CRYPTO_TYPE(ulunits, ulong, "0 to 64, or auto")},
+     "Threads that help to seal and open large messages: 0 to 64.\n"
+     "auto uses spare CPUs only.",
+     UCT_CRYPTO_FIELD(threads), UCS_CONFIG_TYPE_ULUNITS},
 
     {"ON_ERROR", "auto",
      "What to do when a channel fails: abort ends the process, report calls UCX's\n"
      "error handler. auto is abort under MPI, which would hang, and otherwise report.",
-     UCT_CRYPTO_FIELD(on_error), UCT_CRYPTO_TYPE_ENUM(uct_crypto_on_error_names)},
+     UCT_CRYPTO_FIELD(on_error), UCS_CONFIG_TYPE_ENUM(uct_crypto_on_error_names)},
 
     {"REPORT", "n",
      "At exit, print one line of counters on standard error.",
-     UCT_CRYPTO_FIELD(report), UCT_CRYPTO_TYPE(bool, int, "<y|n>")},
+     UCT_CRYPTO_FIELD(report), UCS_CONFIG_TYPE_BOOL},
 
     {"REKEY", "64g",
-     "The most data that one key protects. Must be the same on all hosts.",
+     "The most data that one key protects: a power of two from 1m to 64g.\n"
+     "Must be the same on all hosts.",
      UCT_CRYPTO_FIELD(rekey),
-     UCT_CRYPTO_TYPE(memunits, ulong, "a power of two from 1m to 64g")},
+     UCS_CONFIG_TYPE_MEMUNITS},
 
     {"STAGING_SLOTS", "32",
-     "Fragments in flight by RDMA, per worker, device and direction.",
-     UCT_CRYPTO_FIELD(staging_slots), UCT_CRYPTO_TYPE(ulunits, ulong, "1 to 32")},
+     "Fragments in flight by RDMA, per worker, device and direction: 1 to 32.",
+     UCT_CRYPTO_FIELD(staging_slots), UCS_CONFIG_TYPE_ULUNITS},
 
     {NULL}
 };
 /* clang-format on */
+
+/* The members of a parser differ between releases, so UCS's macros fill them. */
+UCS_STATIC_INIT
+{
+    static int (*const parsers[][2])(const char *, void *, const void *) = {
+        {ucs_config_sscanf_enum, uct_crypto_sscanf_enum},
+        {ucs_config_sscanf_bool, uct_crypto_sscanf_bool},
+        {ucs_config_sscanf_ulunits, uct_crypto_sscanf_ulunits},
+        {ucs_config_sscanf_memunits, uct_crypto_sscanf_memunits}};
+
+    for (ucs_config_field_t *field = uct_crypto_settings_table; field->name != NULL; ++field) {
+        for (size_t i = 0; i < ucs_static_array_size(parsers); ++i) {
+            if (field->parser.read == parsers[i][0]) {
+                field->parser.read = parsers[i][1];
+            }
+        }
+    }
+}
 
 static const char *uct_crypto_settings_check(const uct_crypto_settings_t *settings)
 {

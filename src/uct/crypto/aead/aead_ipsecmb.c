@@ -30,14 +30,47 @@ typedef struct {
 static uct_crypto_ipsecmb_calls_t uct_crypto_ipsecmb_calls[UCT_CRYPTO_CIPHER_LAST];
 static char uct_crypto_ipsecmb_about[32];
 
-static const char *uct_crypto_ipsecmb_code_path(const IMB_MGR *mgr, IMB_ARCH arch)
-{
-    const uint64_t vaes = IMB_FEATURE_VAES | IMB_FEATURE_VPCLMULQDQ;
+#define UCT_CRYPTO_MGR_CALLS(_mgr, _bits) \
+    (uct_crypto_ipsecmb_calls_t){(_mgr)->gcm##_bits##_pre, (_mgr)->gcm##_bits##_enc, \
+        (_mgr)->gcm##_bits##_dec, (_mgr)->gcm##_bits##_init, \
+        (_mgr)->gcm##_bits##_enc_update, (_mgr)->gcm##_bits##_enc_finalize}
 
-    if (arch != IMB_ARCH_AVX512) {
-        return (arch == IMB_ARCH_AVX2) ? "avx2" : "aesni";
+#ifdef HAVE_IPSECMB_VAES_AVX2
+/* The library exports these but declares them only in its private lib/include/gcm.h.
+ * It picks them itself only on a CPU with GFNI, which they do not use and which AMD's
+ * Zen 3 lacks. There they are twice as fast as what it picks. */
+#define UCT_CRYPTO_VAES_AVX2_CALLS(_bits) \
+    ({ \
+        extern __typeof__(*(aes_gcm_pre_t)NULL) aes_gcm_pre_##_bits##_vaes_avx2; \
+        extern __typeof__(*(aes_gcm_enc_dec_t)NULL) aes_gcm_enc_##_bits##_vaes_avx2; \
+        extern __typeof__(*(aes_gcm_enc_dec_t)NULL) aes_gcm_dec_##_bits##_vaes_avx2; \
+        extern __typeof__(*(aes_gcm_init_t)NULL) aes_gcm_init_##_bits##_vaes_avx2; \
+        extern __typeof__(*(aes_gcm_enc_dec_update_t)NULL) aes_gcm_enc_##_bits##_update_vaes_avx2; \
+        extern __typeof__(*(aes_gcm_enc_dec_finalize_t)NULL) aes_gcm_enc_##_bits##_finalize_vaes_avx2; \
+        (uct_crypto_ipsecmb_calls_t){aes_gcm_pre_##_bits##_vaes_avx2, aes_gcm_enc_##_bits##_vaes_avx2, \
+            aes_gcm_dec_##_bits##_vaes_avx2, aes_gcm_init_##_bits##_vaes_avx2, \
+            aes_gcm_enc_##_bits##_update_vaes_avx2, aes_gcm_enc_##_bits##_finalize_vaes_avx2}; \
+    })
+#endif
+
+/* Returns the name of the code path. */
+static const char *uct_crypto_ipsecmb_choose(const IMB_MGR *mgr, IMB_ARCH arch)
+{
+    const uint64_t features = IMB_FEATURE_VAES | IMB_FEATURE_VPCLMULQDQ;
+    uct_crypto_ipsecmb_calls_t *calls = uct_crypto_ipsecmb_calls;
+    bool has_vaes = (mgr->features & features) == features;
+
+#ifdef HAVE_IPSECMB_VAES_AVX2
+    if (has_vaes && (arch == IMB_ARCH_AVX2)) {
+        calls[UCT_CRYPTO_AES256GCM] = UCT_CRYPTO_VAES_AVX2_CALLS(256);
+        calls[UCT_CRYPTO_AES128GCM] = UCT_CRYPTO_VAES_AVX2_CALLS(128);
+        return "avx2-vaes";
     }
-    return ((mgr->features & vaes) == vaes) ? "avx512-vaes" : "avx512";
+#endif
+
+    calls[UCT_CRYPTO_AES256GCM] = UCT_CRYPTO_MGR_CALLS(mgr, 256);
+    calls[UCT_CRYPTO_AES128GCM] = UCT_CRYPTO_MGR_CALLS(mgr, 128);
+    return (has_vaes && (arch == IMB_ARCH_AVX512)) ? "avx512-vaes" : "aesni";
 }
 
 static void uct_crypto_ipsecmb_load(void)
@@ -51,14 +84,8 @@ static void uct_crypto_ipsecmb_load(void)
 
     init_mb_mgr_auto(mgr, &arch);
     if ((imb_get_errno(mgr) == 0) && (arch >= IMB_ARCH_SSE)) {
-        uct_crypto_ipsecmb_calls[UCT_CRYPTO_AES256GCM] = (uct_crypto_ipsecmb_calls_t){
-                mgr->gcm256_pre,  mgr->gcm256_enc,        mgr->gcm256_dec,
-                mgr->gcm256_init, mgr->gcm256_enc_update, mgr->gcm256_enc_finalize};
-        uct_crypto_ipsecmb_calls[UCT_CRYPTO_AES128GCM] = (uct_crypto_ipsecmb_calls_t){
-                mgr->gcm128_pre,  mgr->gcm128_enc,        mgr->gcm128_dec,
-                mgr->gcm128_init, mgr->gcm128_enc_update, mgr->gcm128_enc_finalize};
         snprintf(uct_crypto_ipsecmb_about, sizeof(uct_crypto_ipsecmb_about), "%s/%s",
-                 imb_get_version_str(), uct_crypto_ipsecmb_code_path(mgr, arch));
+                 imb_get_version_str(), uct_crypto_ipsecmb_choose(mgr, arch));
     }
     free_mb_mgr(mgr);
 }
