@@ -13,7 +13,7 @@
 #include "link/table.h"
 
 /* The most that an active message holds. UCP sizes its own buffers by it. */
-#define UCT_CRYPTO_MAX_ZCOPY (64 * UCS_KBYTE)
+#define UCT_CRYPTO_MAX_ZCOPY (64 * UCS_KBYTE + UCT_CRYPTO_MAX_HDR)
 
 typedef struct uct_crypto_conn uct_crypto_conn_t;
 typedef struct uct_crypto_ep uct_crypto_ep_t;

@@ -50,7 +50,7 @@ void uct_crypto_iface_describe(uct_crypto_iface_t *iface)
 
     attr->cap.am.max_short       = copy_max;
     attr->cap.am.max_bcopy       = copy_max;
-    attr->cap.am.max_zcopy       = UCT_CRYPTO_MAX_ZCOPY + UCT_CRYPTO_MAX_HDR;
+    attr->cap.am.max_zcopy       = UCT_CRYPTO_MAX_ZCOPY;
     attr->cap.am.max_hdr         = UCT_CRYPTO_MAX_HDR;
     attr->cap.am.max_iov         = UCT_CRYPTO_MAX_IOV;
     attr->cap.am.opt_zcopy_align = 1;

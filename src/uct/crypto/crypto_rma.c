@@ -8,10 +8,8 @@
 
 #include <uct/base/uct_iov.inl>
 
-/* A transfer is cut into at least this many fragments, down to the least size, so
- * that sealing, sending and opening overlap. */
-#define UCT_CRYPTO_MIN_FRAGMENTS 8
-#define UCT_CRYPTO_MIN_FRAGMENT  (32 * UCS_KBYTE)
+/* Fits one of the packets in which Linux hands TCP data to a device. */
+#define UCT_CRYPTO_MIN_FRAGMENT (60 * UCS_KBYTE)
 
 static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
                                            ucs_queue_head_t *queue, uct_crypto_ep_t *ep,
@@ -19,12 +17,14 @@ static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
                                            size_t length)
 {
     uct_crypto_op_t *op = uct_crypto_op_add(conn, queue, ep, comp);
-    size_t fragment     = (length / UCT_CRYPTO_MIN_FRAGMENTS + 4095) & ~4095UL;
+    size_t fragment     = length / (2 * conn->pipe.pipeline->window);
 
+    /* Several fragments per thread, so that sealing, sending and opening overlap. */
     if (op != NULL) {
         op->buffer   = buffer;
         op->left     = length;
-        op->fragment = ucs_min(ucs_max(fragment, UCT_CRYPTO_MIN_FRAGMENT),
+        op->fragment = ucs_min(fragment - (fragment % UCT_CRYPTO_MIN_FRAGMENT) +
+                                       UCT_CRYPTO_MIN_FRAGMENT,
                                conn->iface->link->fragment);
     }
     return op;
@@ -33,7 +33,11 @@ static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
 /* Sends the next fragment of a put, or of the answer to a get. */
 static void uct_crypto_rma_send(uct_crypto_conn_t *conn, uct_crypto_op_t *op)
 {
-    size_t length = ucs_min(op->left, op->fragment);
+    /* With another transfer behind it, the two overlap anyway. */
+    bool is_alone = (op == conn->put) ? ucs_list_is_empty(&conn->blocked)
+                                      : ucs_queue_is_tail(&conn->answers, &op->queue);
+    size_t length = ucs_min(op->left,
+                            is_alone ? op->fragment : conn->iface->link->fragment);
     struct UCS_S_PACKED {
         uint64_t address;
         uint8_t type;

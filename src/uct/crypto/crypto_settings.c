@@ -95,12 +95,13 @@ ucs_config_field_t uct_crypto_settings_table[] = {
 UCS_STATIC_INIT
 {
     static int (*const parsers[][2])(const char *, void *, const void *) = {
-        {ucs_config_sscanf_enum, uct_crypto_sscanf_enum},
-        {ucs_config_sscanf_bool, uct_crypto_sscanf_bool},
-        {ucs_config_sscanf_ulunits, uct_crypto_sscanf_ulunits},
-        {ucs_config_sscanf_memunits, uct_crypto_sscanf_memunits}};
+            {ucs_config_sscanf_enum, uct_crypto_sscanf_enum},
+            {ucs_config_sscanf_bool, uct_crypto_sscanf_bool},
+            {ucs_config_sscanf_ulunits, uct_crypto_sscanf_ulunits},
+            {ucs_config_sscanf_memunits, uct_crypto_sscanf_memunits}};
 
-    for (ucs_config_field_t *field = uct_crypto_settings_table; field->name != NULL; ++field) {
+    for (ucs_config_field_t *field = uct_crypto_settings_table; field->name != NULL;
+         ++field) {
         for (size_t i = 0; i < ucs_static_array_size(parsers); ++i) {
             if (field->parser.read == parsers[i][0]) {
                 field->parser.read = parsers[i][1];

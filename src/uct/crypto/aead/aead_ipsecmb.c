@@ -30,35 +30,43 @@ typedef struct {
 static uct_crypto_ipsecmb_calls_t uct_crypto_ipsecmb_calls[UCT_CRYPTO_CIPHER_LAST];
 static char uct_crypto_ipsecmb_about[32];
 
-#define UCT_CRYPTO_MGR_CALLS(_mgr, _bits) \
-    (uct_crypto_ipsecmb_calls_t){(_mgr)->gcm##_bits##_pre, (_mgr)->gcm##_bits##_enc, \
-        (_mgr)->gcm##_bits##_dec, (_mgr)->gcm##_bits##_init, \
-        (_mgr)->gcm##_bits##_enc_update, (_mgr)->gcm##_bits##_enc_finalize}
+#define UCT_CRYPTO_MGR_CALLS(_mgr, _bits)                                             \
+    (uct_crypto_ipsecmb_calls_t)                                                      \
+    {                                                                                 \
+        (_mgr)->gcm##_bits##_pre, (_mgr)->gcm##_bits##_enc, (_mgr)->gcm##_bits##_dec, \
+                (_mgr)->gcm##_bits##_init, (_mgr)->gcm##_bits##_enc_update,           \
+                (_mgr)->gcm##_bits##_enc_finalize                                     \
+    }
 
 #ifdef HAVE_IPSECMB_VAES_AVX2
 /* The library exports these but declares them only in its private lib/include/gcm.h.
  * It picks them itself only on a CPU with GFNI, which they do not use and which AMD's
  * Zen 3 lacks. There they are twice as fast as what it picks. */
-#define UCT_CRYPTO_VAES_AVX2_CALLS(_bits) \
-    ({ \
-        extern __typeof__(*(aes_gcm_pre_t)NULL) aes_gcm_pre_##_bits##_vaes_avx2; \
-        extern __typeof__(*(aes_gcm_enc_dec_t)NULL) aes_gcm_enc_##_bits##_vaes_avx2; \
-        extern __typeof__(*(aes_gcm_enc_dec_t)NULL) aes_gcm_dec_##_bits##_vaes_avx2; \
-        extern __typeof__(*(aes_gcm_init_t)NULL) aes_gcm_init_##_bits##_vaes_avx2; \
-        extern __typeof__(*(aes_gcm_enc_dec_update_t)NULL) aes_gcm_enc_##_bits##_update_vaes_avx2; \
-        extern __typeof__(*(aes_gcm_enc_dec_finalize_t)NULL) aes_gcm_enc_##_bits##_finalize_vaes_avx2; \
-        (uct_crypto_ipsecmb_calls_t){aes_gcm_pre_##_bits##_vaes_avx2, aes_gcm_enc_##_bits##_vaes_avx2, \
-            aes_gcm_dec_##_bits##_vaes_avx2, aes_gcm_init_##_bits##_vaes_avx2, \
-            aes_gcm_enc_##_bits##_update_vaes_avx2, aes_gcm_enc_##_bits##_finalize_vaes_avx2}; \
+#define UCT_CRYPTO_VAES_AVX2_CALLS(_bits)                                              \
+    ({                                                                                 \
+        extern __typeof__(*(aes_gcm_pre_t)NULL) aes_gcm_pre_##_bits##_vaes_avx2;       \
+        extern __typeof__(*(aes_gcm_enc_dec_t)NULL) aes_gcm_enc_##_bits##_vaes_avx2;   \
+        extern __typeof__(*(aes_gcm_enc_dec_t)NULL) aes_gcm_dec_##_bits##_vaes_avx2;   \
+        extern __typeof__(*(aes_gcm_init_t)NULL) aes_gcm_init_##_bits##_vaes_avx2;     \
+        extern __typeof__(*(                                                           \
+                aes_gcm_enc_dec_update_t)NULL) aes_gcm_enc_##_bits##_update_vaes_avx2; \
+        extern __typeof__(*(aes_gcm_enc_dec_finalize_t)                                \
+                                  NULL) aes_gcm_enc_##_bits##_finalize_vaes_avx2;      \
+        (uct_crypto_ipsecmb_calls_t){aes_gcm_pre_##_bits##_vaes_avx2,                  \
+                                     aes_gcm_enc_##_bits##_vaes_avx2,                  \
+                                     aes_gcm_dec_##_bits##_vaes_avx2,                  \
+                                     aes_gcm_init_##_bits##_vaes_avx2,                 \
+                                     aes_gcm_enc_##_bits##_update_vaes_avx2,           \
+                                     aes_gcm_enc_##_bits##_finalize_vaes_avx2};        \
     })
 #endif
 
 /* Returns the name of the code path. */
 static const char *uct_crypto_ipsecmb_choose(const IMB_MGR *mgr, IMB_ARCH arch)
 {
-    const uint64_t features = IMB_FEATURE_VAES | IMB_FEATURE_VPCLMULQDQ;
+    const uint64_t features           = IMB_FEATURE_VAES | IMB_FEATURE_VPCLMULQDQ;
     uct_crypto_ipsecmb_calls_t *calls = uct_crypto_ipsecmb_calls;
-    bool has_vaes = (mgr->features & features) == features;
+    bool has_vaes                     = (mgr->features & features) == features;
 
 #ifdef HAVE_IPSECMB_VAES_AVX2
     if (has_vaes && (arch == IMB_ARCH_AVX2)) {

@@ -11,7 +11,7 @@
 #define UCT_CRYPTO_BLOCK_LEN 16
 
 /* Below this, copying the pieces together beats a cipher call for each. */
-#define UCT_CRYPTO_GATHER_MAX 1024
+#define UCT_CRYPTO_GATHER_MAX 2304
 
 unsigned uct_crypto_generation = 1;
 

@@ -33,6 +33,7 @@ typedef struct {
     pthread_mutex_t lock;
     ucs_list_link_t waiting; /* streams with a backlog */
     int timer_fd;
+    ucs_time_t timer_start;
     unsigned timer_usec; /* 0 while the timer is not running */
 } uct_crypto_sock_t;
 
@@ -53,6 +54,7 @@ struct uct_crypto_sock_stream {
     struct {
         unsigned round;
         unsigned count;
+        size_t bytes;
         ucs_time_t last;
     } burst;
 };

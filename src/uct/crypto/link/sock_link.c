@@ -4,8 +4,7 @@
 
 #include <linux/sockios.h>
 
-#define UCT_CRYPTO_SOCK_FRAGMENT  (256 * UCS_KBYTE)
-#define UCT_CRYPTO_SOCK_MAX_BCOPY (16 * UCS_KBYTE)
+#define UCT_CRYPTO_SOCK_FRAGMENT (480 * UCS_KBYTE)
 
 /* The cost of a system call that sends, in seconds. */
 #define UCT_CRYPTO_SOCK_OVERHEAD 5e-6
@@ -293,7 +292,7 @@ static ucs_status_t uct_crypto_sock_describe(uct_crypto_sock_t *link,
                       UCT_CRYPTO_IFACE_FLAG_INTER_NODE;
     attr->cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV |
                             UCT_IFACE_FLAG_EVENT_FD;
-    attr->cap.am.max_bcopy = UCT_CRYPTO_SOCK_MAX_BCOPY + UCT_CRYPTO_MAX_OVERHEAD;
+    attr->cap.am.max_bcopy = UCT_CRYPTO_MAX_FRAME;
     attr->overhead         = UCT_CRYPTO_SOCK_OVERHEAD;
     attr->priority         = !is_default;
     attr->max_num_eps      = link->config->super.max_num_eps;

@@ -5,7 +5,7 @@
 /* So much is read at once while frames are small or of unknown length. A larger
  * frame is read only to its end and a little further, because what follows the
  * last whole frame has to be moved. */
-#define UCT_CRYPTO_SOCK_READ_AHEAD (64 * UCS_KBYTE)
+#define UCT_CRYPTO_SOCK_READ_AHEAD (256 * UCS_KBYTE)
 #define UCT_CRYPTO_SOCK_PEEK       256
 
 static void uct_crypto_sock_end(uct_crypto_sock_stream_t *stream, ucs_status_t status,

@@ -16,8 +16,9 @@
 #define UCT_CRYPTO_SOCK_BURST_GAP_USEC 30
 /* So many frames of a burst leave at once. */
 #define UCT_CRYPTO_SOCK_BURST_START 2
-/* Holding more than this gains nothing and leaves the receiver idle. */
-#define UCT_CRYPTO_SOCK_HOLD_MAX (192 * UCS_KBYTE)
+/* The receiver is idle while frames are held, so only a long burst holds many. */
+#define UCT_CRYPTO_SOCK_HOLD_MIN (48 * UCS_KBYTE)
+#define UCT_CRYPTO_SOCK_HOLD_MAX (480 * UCS_KBYTE)
 
 #define UCT_CRYPTO_SOCK_HOLD_USEC      200
 #define UCT_CRYPTO_SOCK_RETRY_USEC     2000
@@ -88,7 +89,8 @@ static void uct_crypto_sock_timer_set(uct_crypto_sock_t *link, unsigned usec)
 {
     const struct itimerspec spec = {.it_value.tv_nsec = usec * 1000L};
 
-    link->timer_usec = usec;
+    link->timer_usec  = usec;
+    link->timer_start = ucs_get_time();
     timerfd_settime(link->timer_fd, 0, &spec, NULL);
 }
 
@@ -96,6 +98,18 @@ static void uct_crypto_sock_timer_need(uct_crypto_sock_t *link, unsigned usec)
 {
     if ((link->timer_usec == 0) || (link->timer_usec > usec)) {
         uct_crypto_sock_timer_set(link, usec);
+    }
+}
+
+/* A timer that fires takes the CPU from the sender, which costs ten times what
+ * restarting it does. So restart it whenever nothing older depends on it. */
+static void uct_crypto_sock_timer_hold(uct_crypto_sock_t *link, bool is_first)
+{
+    if (is_first && ((ucs_get_time() - link->timer_start) >
+                     ucs_time_from_usec(UCT_CRYPTO_SOCK_HOLD_USEC / 3.0))) {
+        uct_crypto_sock_timer_set(link, UCT_CRYPTO_SOCK_HOLD_USEC);
+    } else {
+        uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_HOLD_USEC);
     }
 }
 
@@ -214,16 +228,25 @@ void uct_crypto_sock_drop_backlog(uct_crypto_sock_stream_t *stream)
     uct_crypto_buf_drop_all(&stream->backlog);
 }
 
-static bool uct_crypto_sock_in_burst(uct_crypto_sock_t *link,
-                                     uct_crypto_sock_stream_t *stream)
+/* Counts a frame into its burst. Returns how many bytes may now be held. */
+static size_t uct_crypto_sock_hold_limit(uct_crypto_sock_t *link,
+                                         uct_crypto_sock_stream_t *stream,
+                                         size_t length)
 {
     if ((stream->burst.round != link->round) ||
         ((ucs_get_time() - stream->burst.last) >
          ucs_time_from_usec(UCT_CRYPTO_SOCK_BURST_GAP_USEC))) {
         stream->burst.round = link->round;
         stream->burst.count = 0;
+        stream->burst.bytes = 0;
     }
-    return ++stream->burst.count > UCT_CRYPTO_SOCK_BURST_START;
+
+    stream->burst.bytes += length;
+    if (++stream->burst.count <= UCT_CRYPTO_SOCK_BURST_START) {
+        return 0;
+    }
+    return ucs_min(ucs_max(stream->burst.bytes / 4, UCT_CRYPTO_SOCK_HOLD_MIN),
+                   UCT_CRYPTO_SOCK_HOLD_MAX);
 }
 
 static void uct_crypto_sock_enqueue(uct_crypto_sock_t *link,
@@ -257,14 +280,15 @@ void uct_crypto_sock_send(uct_crypto_stream_t *super, uct_crypto_buf_t *buf)
 {
     uct_crypto_sock_stream_t *stream = uct_crypto_sock_stream(super);
     uct_crypto_sock_t *link          = uct_crypto_sock(super->link);
-    bool in_burst                    = uct_crypto_sock_in_burst(link, stream);
+    size_t limit  = uct_crypto_sock_hold_limit(link, stream, buf->end);
+    bool is_first = ucs_list_is_empty(&link->waiting);
 
     pthread_mutex_lock(&link->lock);
     uct_crypto_sock_enqueue(link, stream, buf);
     if (stream->full) {
         uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_RETRY_USEC);
-    } else if (in_burst && (stream->backlog_length < UCT_CRYPTO_SOCK_HOLD_MAX)) {
-        uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_HOLD_USEC);
+    } else if (stream->backlog_length < limit) {
+        uct_crypto_sock_timer_hold(link, is_first);
     } else {
         uct_crypto_sock_write_locked(stream);
     }
