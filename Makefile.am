@@ -12,3 +12,4 @@ DISTCLEANFILES = include/crypto_config.h include/ucx/config.h
 CLEANFILES     =
 
 include src/Makefile.am
+include test/Makefile.am

@@ -3,5 +3,4 @@
 AC_DEFUN([CRYPTO_CHECK_MPI], [
     AC_ARG_VAR([MPICC], [MPI's C compiler, for the tests and the benchmark])
     AC_CHECK_PROGS([MPICC], [mpicc.openmpi mpicc])
-    AM_CONDITIONAL([HAVE_MPI], [test -n "$MPICC"])
 ])

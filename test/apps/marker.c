@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -217,6 +218,7 @@ static void one_sided(size_t size)
 static void one_way(size_t size)
 {
     char *buffer = (rank == 1) ? marked(size, 1) : zeros(size);
+    struct rusage usage;
     MPI_Datatype cell;
 
     MPI_Type_contiguous(CELL, MPI_BYTE, &cell);
@@ -229,6 +231,8 @@ static void one_way(size_t size)
         expect(buffer, size / CELL * CELL, 1, "a send");
     }
     MPI_Type_free(&cell);
+    getrusage(RUSAGE_SELF, &usage);
+    printf("peak=%ld KiB\n", usage.ru_maxrss);
     free(buffer);
 }
 

@@ -283,13 +283,14 @@ uct_crypto_handshake_advance(uct_crypto_handshake_t *handshake, const uint8_t *f
         return UCT_CRYPTO_HANDSHAKE_FAILED;
     }
 
+    ERR_clear_error(); /* SSL_get_error() would take an old entry for ours */
     result = SSL_do_handshake(handshake->ssl);
     if (result == 1) {
         return UCT_CRYPTO_HANDSHAKE_DONE;
     }
 
     /* A frame holds a whole flight, so one that draws no answer is broken. */
-    return (SSL_want_read(handshake->ssl) &&
+    return ((SSL_get_error(handshake->ssl, result) == SSL_ERROR_WANT_READ) &&
             (BIO_pending(SSL_get_wbio(handshake->ssl)) > 0))
                    ? UCT_CRYPTO_HANDSHAKE_MORE
                    : UCT_CRYPTO_HANDSHAKE_FAILED;

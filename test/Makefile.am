@@ -1,0 +1,55 @@
+# 'make test-programs' builds what the tests and the benchmark run. The tests
+# themselves need the test bed: see ./setup test.
+
+test_programs = test/apps/libfaults.la
+
+EXTRA_PROGRAMS = test/bed/capture
+CLEANFILES    += $(EXTRA_PROGRAMS)
+
+check_LTLIBRARIES              = test/apps/libfaults.la
+test_apps_libfaults_la_SOURCES = test/apps/faults.c
+test_apps_libfaults_la_LIBADD  = $(OPENSSL_LIBS) -ldl
+test_apps_libfaults_la_LDFLAGS = $(AM_LDFLAGS) -avoid-version -rpath /nowhere
+
+if HAVE_GTEST
+check_PROGRAMS = test/unit/channel test/unit/transport
+test_programs += $(check_PROGRAMS)
+
+test_unit_channel_LDADD   = libchannel.la $(GTEST_LIBS)
+test_unit_channel_LDFLAGS = $(AM_LDFLAGS) -no-install
+test_unit_channel_SOURCES = \
+    test/unit/aead_test.cc \
+    test/unit/channel_test.cc \
+    test/unit/common.h
+
+# Not linked with the plugin: the tests preload the real module.
+test_unit_transport_LDADD   = $(UCX_LIBS) $(OPENSSL_LIBS) $(GTEST_LIBS) -ldl
+test_unit_transport_LDFLAGS = $(AM_LDFLAGS) -export-dynamic -no-install
+test_unit_transport_SOURCES = \
+    test/unit/common.h \
+    test/unit/model_test.cc \
+    test/unit/peer.cc \
+    test/unit/peer.h \
+    test/unit/transport_test.cc
+endif
+
+mpi_programs = test/apps/marker bench/mpi_bench
+EXTRA_DIST  += $(mpi_programs:=.c)
+CLEANFILES  += $(mpi_programs) test/apps/marker-mpich
+
+MPI_COMPILE = $(MKDIR_P) $(@D) && $(1) $(CFLAGS) -Wall -o $@ $<
+
+$(mpi_programs): %: %.c
+	$(AM_V_CCLD)$(call MPI_COMPILE,$(MPICC))
+
+test/apps/marker-mpich: test/apps/marker.c
+	$(AM_V_CCLD)$(call MPI_COMPILE,mpicc.mpich)
+
+mpi-programs: $(mpi_programs) $(EXTRA_PROGRAMS)
+test-programs: $(test_programs)
+
+# For clang-tidy.
+print-cppflags:
+	$(info $(ucx_crypto_CPPFLAGS) $(CPPFLAGS))@:
+
+.PHONY: mpi-programs test-programs print-cppflags

@@ -1,0 +1,284 @@
+// The handshake and the records, with no UCX and no network.
+
+#include "common.h"
+
+#include <functional>
+#include <set>
+#include <sys/wait.h>
+
+extern "C" {
+#include <uct/crypto/channel/handshake.h>
+}
+
+namespace
+{
+
+constexpr uint64_t initiator_id = 0x1111, acceptor_id = 0x2222;
+
+struct Settings {
+    uint64_t key_seed          = 1;
+    uct_crypto_cipher_t cipher = UCT_CRYPTO_AES256GCM;
+    unsigned rekey_log2        = UCT_CRYPTO_MIN_REKEY_LOG2;
+    uct_crypto_lib_id_t lib    = UCT_CRYPTO_LIB_AUTO;
+    uint64_t target            = acceptor_id;
+};
+
+struct Side {
+    Side(bool is_initiator, const Settings &settings = {})
+        : key(random_bytes(UCT_CRYPTO_PSK_LEN, settings.key_seed)),
+          suite{uct_crypto_aead_find(settings.lib), settings.cipher,
+                settings.rekey_log2},
+          credentials(uct_crypto_credentials_create(key.data(), &suite)),
+          handshake(is_initiator
+                            ? uct_crypto_handshake_initiate(credentials, initiator_id,
+                                                            settings.target)
+                            : uct_crypto_handshake_accept(credentials, acceptor_id))
+    {
+    }
+
+    Side(const Side &)            = delete;
+    Side &operator=(const Side &) = delete;
+
+    ~Side()
+    {
+        uct_crypto_flow_cleanup(&tx);
+        uct_crypto_flow_cleanup(&rx);
+        uct_crypto_handshake_destroy(handshake);
+        uct_crypto_credentials_destroy(credentials);
+    }
+
+    Bytes step(const Bytes &frame)
+    {
+        status = uct_crypto_handshake_step(handshake,
+                                           frame.empty() ? nullptr : frame.data(),
+                                           frame.size(), &tx, &rx, &output);
+        return {output.frame, output.frame + output.length};
+    }
+
+    Bytes seal(Bytes message)
+    {
+        Bytes frame(message.size() + UCT_CRYPTO_RECORD_OVERHEAD);
+        iovec piece = {message.data(), message.size()};
+        uint8_t nonce[UCT_CRYPTO_NONCE_LEN];
+
+        EXPECT_TRUE(uct_crypto_flow_claim(&tx, message.size(), nonce) &&
+                    uct_crypto_record_seal(suite.aead, tx.ctx, nonce, &piece, 1,
+                                           message.size(), frame.data()));
+        return frame;
+    }
+
+    // Empty if the record is rejected.
+    Bytes open(const Bytes &frame)
+    {
+        Bytes message(frame.size() - UCT_CRYPTO_RECORD_OVERHEAD);
+        uint8_t nonce[UCT_CRYPTO_NONCE_LEN];
+        bool ok = uct_crypto_flow_claim(&rx, message.size(), nonce) &&
+                  uct_crypto_record_open(suite.aead, rx.ctx, nonce, frame.data(),
+                                         message.size(), message.data());
+
+        return ok ? message : Bytes();
+    }
+
+    bool done() const
+    {
+        return status == UCT_CRYPTO_HANDSHAKE_DONE;
+    }
+
+    Bytes key;
+    uct_crypto_suite_t suite;
+    uct_crypto_credentials_t *credentials;
+    uct_crypto_handshake_t *handshake;
+    uct_crypto_handshake_status_t status = UCT_CRYPTO_HANDSHAKE_MORE;
+    uct_crypto_handshake_output_t output = {};
+    uct_crypto_flow_t tx = {}, rx = {};
+};
+
+// Runs a handshake, and returns its frames as they were sent.
+std::vector<Bytes> shake(Side &initiator, Side &acceptor,
+                         const std::function<void(size_t, Bytes &)> &network = nullptr)
+{
+    std::vector<Bytes> frames;
+    Bytes frame = initiator.step({});
+
+    for (Side *next = &acceptor;
+         !frame.empty() && (next->status == UCT_CRYPTO_HANDSHAKE_MORE);
+         next = (next == &acceptor) ? &initiator : &acceptor) {
+        frames.push_back(frame);
+        if (network) {
+            network(frames.size() - 1, frame);
+        }
+        frame = next->step(frame);
+    }
+    return frames;
+}
+
+class Channel : public testing::Test
+{
+protected:
+    void SetUp() override
+    {
+        frames = shake(initiator, acceptor);
+        ASSERT_TRUE(initiator.done() && acceptor.done());
+    }
+
+    Side initiator{true,
+                   {1, UCT_CRYPTO_AES256GCM, UCT_CRYPTO_MIN_REKEY_LOG2,
+                    UCT_CRYPTO_LIB_OPENSSL}};
+    Side acceptor{false};
+    std::vector<Bytes> frames;
+    const Bytes message = random_bytes(40, 7);
+};
+
+TEST_F(Channel, AuthenticatesBothIdsInThreeFrames)
+{
+    EXPECT_EQ(frames.size(), 3U);
+    EXPECT_EQ(initiator.output.peer_id, acceptor_id);
+    EXPECT_EQ(acceptor.output.peer_id, initiator_id);
+}
+
+TEST_F(Channel, NeverRepeatsAKeyAndNonceOrOverusesAKey)
+{
+    std::map<Bytes, size_t> blocks_by_key;
+    std::set<std::pair<Bytes, uint64_t>> used;
+    std::mt19937 random(1);
+
+    for (unsigned round = 0; round < 600; ++round) {
+        Side &from = (random() % 2) ? initiator : acceptor;
+        Side &to   = (&from == &initiator) ? acceptor : initiator;
+        Bytes text = random_bytes(1 + (random() % (1U << (round % 20))), round);
+
+        ASSERT_EQ(to.open(from.seal(text)), text) << round;
+
+        Bytes key(from.tx.epoch.key, from.tx.epoch.key + UCT_CRYPTO_MAX_KEY_LEN);
+        ASSERT_TRUE(used.emplace(key, from.tx.counter).second);
+        blocks_by_key[key] += 1 + ((text.size() + 15) / 16);
+        ASSERT_LE(blocks_by_key[key] * 16, 1U << UCT_CRYPTO_MIN_REKEY_LOG2);
+    }
+    EXPECT_GT(blocks_by_key.size(), 10U);
+}
+
+TEST_F(Channel, RejectsAReplayedRecord)
+{
+    Bytes frame = initiator.seal(message);
+
+    EXPECT_EQ(acceptor.open(frame), message);
+    EXPECT_EQ(acceptor.open(frame), Bytes());
+}
+
+TEST_F(Channel, RejectsARecordOutOfTurn)
+{
+    initiator.seal(message);
+    EXPECT_EQ(acceptor.open(initiator.seal(message)), Bytes());
+}
+
+TEST_F(Channel, RejectsAReflectedRecord)
+{
+    EXPECT_EQ(initiator.open(initiator.seal(message)), Bytes());
+}
+
+TEST_F(Channel, RejectsARecordOfAnotherChannel)
+{
+    Side other_initiator(true), other_acceptor(false);
+
+    shake(other_initiator, other_acceptor);
+    EXPECT_EQ(acceptor.open(other_initiator.seal(message)), Bytes());
+}
+
+TEST_F(Channel, RejectsARecordWithAnyByteChanged)
+{
+    for (size_t i = 0; i < message.size() + UCT_CRYPTO_RECORD_OVERHEAD; ++i) {
+        Bytes frame = initiator.seal(message);
+
+        frame[i] ^= 0x10;
+        EXPECT_EQ(acceptor.open(frame), Bytes()) << i;
+    }
+    EXPECT_EQ(acceptor.open(initiator.seal(message)), message);
+}
+
+TEST_F(Channel, GivesAReplayedHandshakeNoKeys)
+{
+    Side later(false);
+
+    later.step(frames[0]);
+    ASSERT_EQ(later.status, UCT_CRYPTO_HANDSHAKE_MORE);
+    EXPECT_EQ(later.rx.ctx, nullptr);
+    later.step(frames[2]);
+    EXPECT_EQ(later.status, UCT_CRYPTO_HANDSHAKE_FAILED);
+    EXPECT_EQ(later.rx.ctx, nullptr);
+}
+
+TEST_F(Channel, GivesAForkedChildNoNonce)
+{
+    uint8_t nonce[UCT_CRYPTO_NONCE_LEN];
+    pid_t child = fork();
+    int status  = -1;
+
+    if (child == 0) {
+        _exit(uct_crypto_flow_claim(&initiator.tx, 1, nonce) ||
+              uct_crypto_flow_claim(&initiator.rx, 1, nonce));
+    }
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    EXPECT_EQ(acceptor.open(initiator.seal(message)), message);
+}
+
+// TLS ignores the two version bytes in the header of a plaintext record, which is
+// harmless: the keys still match.
+TEST_F(Channel, FailsOrAgreesWhicheverHandshakeByteIsChanged)
+{
+    size_t survived = 0;
+
+    for (size_t target = 0; target < frames.size(); ++target) {
+        for (size_t i = 0; i < frames[target].size(); ++i) {
+            Side a(true), b(false);
+
+            shake(a, b, [&](size_t index, Bytes &frame) {
+                frame[(index == target) ? i : 0] ^= (index == target);
+            });
+            if (b.done()) {
+                ++survived;
+                ASSERT_EQ(b.output.peer_id, initiator_id);
+                ASSERT_EQ(b.open(a.seal(message)), message);
+            }
+        }
+    }
+    EXPECT_LE(survived, 4U);
+}
+
+TEST(Handshake, NamesWhatDiffers)
+{
+    const std::pair<std::function<void(Settings &)>, const char *> cases[] = {
+            {[](Settings &s) { s.key_seed = 2; }, "different key"},
+            {[](Settings &s) { s.cipher = UCT_CRYPTO_AES128GCM; }, "UCX_CRYPTO_CIPHER"},
+            {[](Settings &s) { s.rekey_log2 = 30; }, "UCX_CRYPTO_REKEY"},
+            {[](Settings &s) { s.target = 0x3333; }, "another process"}};
+
+    for (const auto &[change, text] : cases) {
+        Settings settings;
+
+        change(settings);
+        Side initiator(true, settings), acceptor(false);
+        shake(initiator, acceptor);
+        ASSERT_EQ(initiator.status, UCT_CRYPTO_HANDSHAKE_FAILED);
+        ASSERT_EQ(acceptor.status, UCT_CRYPTO_HANDSHAKE_FAILED);
+        EXPECT_NE(strstr(initiator.output.failure, text), nullptr)
+                << initiator.output.failure;
+    }
+}
+
+TEST(Handshake, NamesAnotherVersion)
+{
+    const uint8_t identity[] = {UCT_CRYPTO_WIRE_VERSION, UCT_CRYPTO_AES256GCM,
+                                UCT_CRYPTO_MIN_REKEY_LOG2, 0x11, 0x11};
+    Side initiator(true), acceptor(false);
+
+    shake(initiator, acceptor, [&](size_t index, Bytes &frame) {
+        if (index == 0) {
+            ++*std::find_end(frame.begin(), frame.end(), identity, std::end(identity));
+        }
+    });
+    ASSERT_EQ(initiator.status, UCT_CRYPTO_HANDSHAKE_FAILED);
+    EXPECT_NE(strstr(initiator.output.failure, "another version"), nullptr);
+}
+
+} // namespace

@@ -1,0 +1,47 @@
+"""Runs the GoogleTest programs, under each sanitizer and with each link."""
+
+from pathlib import Path
+
+import cryptography_vectors
+import pytest
+from harness import BUILD, env, run, run_unit_tests
+
+DEVICES = {"sock": "lo", "tcp": "lo", "posix": "memory"}
+
+
+@pytest.mark.parametrize("build", ["main", "address"])
+def test_channel(build):
+    vectors = Path(cryptography_vectors.__file__).parent / "ciphers/AES/GCM"
+    program = BUILD / build / "test/unit/channel"
+    result = run(*env(NIST_GCM_VECTORS=vectors), "setarch", "-R", program).check()
+    assert "OK ] Each/Aead.PassesNistVectors/openssl" in result.output
+
+
+@pytest.mark.parametrize(
+    ("build", "link", "threads", "library", "slots"),
+    [
+        *(("main", "sock", threads, "auto", 32) for threads in (0, 2)),
+        *(("main", "posix", threads, "auto", 32) for threads in (0, 2)),
+        *(("main", "sock", threads, "openssl", 32) for threads in (0, 1, 3)),
+        *(("main", "posix", threads, "openssl", 2) for threads in range(5)),
+        ("main", "tcp", 0, "auto", 32),
+        ("main", "tcp", 1, "openssl", 32),
+        *(("address", link, 0, "openssl", 1) for link in DEVICES),
+        *(("address", link, 4, "openssl", 3) for link in ("sock", "posix")),
+        *(("thread", "sock", threads, "openssl", 32) for threads in (0, 1, 4)),
+        *(("thread", "posix", threads, "openssl", 2) for threads in (2, 3)),
+    ],
+)
+def test_transport(key, build, link, threads, library, slots):
+    run_unit_tests(
+        list,
+        build,
+        TEST_DEVICE=DEVICES[link],
+        TEST_STEPS=1500 if build == "main" else 300,
+        UCX_CRYPTO_TLS=link,
+        UCX_CRYPTO_THREADS=threads,
+        UCX_CRYPTO_LIB=library,
+        UCX_CRYPTO_STAGING_SLOTS=slots,
+        UCX_CRYPTO_REKEY="1m",
+        UCX_CRYPTO_CIPHER="aes128gcm" if threads == 3 else "aes256gcm",
+    )
