@@ -38,6 +38,7 @@ libuct_crypto_la_SOURCES = \
     src/ucp/guard.c \
     src/ucp/guard.h \
     src/ucp/guard_mpi.c \
+    src/ucp/guard_peers.c \
     src/ucp/guard_pmpi.c \
     src/ucp/guard_transports.c \
     src/uct/crypto/crypto.h \

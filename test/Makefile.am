@@ -7,7 +7,8 @@ EXTRA_PROGRAMS = test/bed/capture
 CLEANFILES    += $(EXTRA_PROGRAMS)
 
 check_LTLIBRARIES              = test/apps/libfaults.la
-test_apps_libfaults_la_SOURCES = test/apps/faults.c
+test_apps_libfaults_la_SOURCES = test/apps/faults.c test/apps/faults.h \
+                                 test/apps/watch_registration.c
 test_apps_libfaults_la_LIBADD  = $(OPENSSL_LIBS) -ldl
 test_apps_libfaults_la_LDFLAGS = $(AM_LDFLAGS) -avoid-version -rpath /nowhere
 

@@ -151,7 +151,8 @@ def wait_until(condition, seconds=120):
 class Cluster:
     """Two hosts that ssh reaches. Every command on them gets `settings`."""
 
-    def __init__(self, first, second, **settings):
+    def __init__(self, first, second, watched=True, **settings):
+        self.watched = watched
         self.hosts = (first, second)
         self.settings = env(**settings)
         if UCX != Path("/usr"):
@@ -169,7 +170,8 @@ class Cluster:
         return line[:-1]
 
     def job(self, *command, watch=True, seconds=120, **options):
-        return run(*self.mpirun(*command, **options), watch=watch, seconds=seconds)
+        line = self.mpirun(*command, **options)
+        return run(*line, watch=watch and self.watched, seconds=seconds)
 
     def perftest(self, wrapper, *arguments):
         """Returns the server's result and the client's."""

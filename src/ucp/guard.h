@@ -28,4 +28,11 @@ unsigned ucp_crypto_guard_ifaces_opened(void);
 /* Looks in every loaded library but this one. NULL if none has it. */
 void *ucp_crypto_find_symbol(const char *name);
 
+/* The same, but stops the process if none has it. */
+void *ucp_crypto_mpi_symbol(const char *name);
+
+/* guard_peers.c */
+void ucp_crypto_guard_watch_init(bool on);
+void ucp_crypto_guard_check_next_rank(void);
+
 #endif

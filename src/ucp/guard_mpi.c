@@ -11,33 +11,51 @@
 
 static atomic_uint ucp_crypto_ifaces_opened;
 
+static bool ucp_crypto_is_ours(const void *symbol)
+{
+    Dl_info own, found;
+
+    return (symbol != NULL) && dladdr(symbol, &found) &&
+           dladdr(&ucp_crypto_ifaces_opened, &own) &&
+           (found.dli_fbase == own.dli_fbase);
+}
+
 static void *ucp_crypto_library_symbol(const char *library, const char *name)
 {
     void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
     void *symbol = NULL;
-    Dl_info own, found;
 
     if (handle != NULL) {
         symbol = dlsym(handle, name);
         dlclose(handle);
     }
 
-    return ((symbol != NULL) && dladdr(symbol, &found) &&
-            dladdr(&ucp_crypto_ifaces_opened, &own) &&
-            (found.dli_fbase != own.dli_fbase))
-                   ? symbol
-                   : NULL;
+    return ucp_crypto_is_ours(symbol) ? NULL : symbol;
 }
 
-/* An interpreter loads MPI outside the global scope, where RTLD_NEXT looks. */
+/* An interpreter loads MPI outside the global scope, so then ask each library. */
 void *ucp_crypto_find_symbol(const char *name)
 {
-    void *symbol = dlsym(RTLD_NEXT, name);
+    /* A function must come after us, since a tool in front of us calls us. Open MPI's
+     * handles may have been copied into the program. */
+    void *symbol = dlsym((strncmp(name, "ompi_", 5) == 0) ? RTLD_DEFAULT : RTLD_NEXT,
+                         name);
 
     for (const struct link_map *map = _r_debug.r_map; (map != NULL) && (symbol == NULL);
          map                        = map->l_next) {
         symbol = ucp_crypto_library_symbol(
                 (map->l_name[0] == '\0') ? NULL : map->l_name, name);
+    }
+    return symbol;
+}
+
+void *ucp_crypto_mpi_symbol(const char *name)
+{
+    void *symbol = ucp_crypto_find_symbol(name);
+
+    if (symbol == NULL) {
+        uct_crypto_stop("no loaded library has %s. Use Open MPI 4 or 5, or MPICH",
+                        name);
     }
     return symbol;
 }
@@ -62,12 +80,8 @@ static const void *ucp_crypto_ompi_variable(const char *name)
         return NULL;
     }
 
-    find = ucp_crypto_find_symbol("mca_base_var_find_by_name");
-    get  = ucp_crypto_find_symbol("mca_base_var_get_value");
-    if ((find == NULL) || (get == NULL)) {
-        uct_crypto_stop("cannot check the settings of this release of Open MPI. "
-                        "Use release 4 or 5");
-    }
+    find = ucp_crypto_mpi_symbol("mca_base_var_find_by_name");
+    get  = ucp_crypto_mpi_symbol("mca_base_var_get_value");
     return ((find(name, &index) == 0) && (get(index, (void *)&value, NULL, NULL) == 0))
                    ? value
                    : NULL;

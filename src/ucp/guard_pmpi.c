@@ -12,27 +12,40 @@
 
 typedef uintptr_t ucp_crypto_handle_t;
 
-static void *ucp_crypto_mpi_function(const char *name)
-{
-    void *function = ucp_crypto_find_symbol(name);
+/* A profiling tool's MPI_Init calls PMPI_Init, so the wrappers can nest. */
+static __thread unsigned ucp_crypto_init_depth;
 
-    if (function == NULL) {
-        uct_crypto_stop("the program calls %s, but no loaded library has it", name);
+static unsigned ucp_crypto_before_init(void)
+{
+    if ((ucp_crypto_init_depth++ == 0) && ucp_crypto_guard_is_on()) {
+        ucp_crypto_guard_watch_init(true);
     }
-    return function;
+    return ucp_crypto_guard_ifaces_opened();
 }
 
 /* No data of the application's has been sent when initialization returns. */
-static void ucp_crypto_check_init(unsigned ifaces_before, int result)
+static void ucp_crypto_after_init(unsigned ifaces_before, int result, bool has_world)
 {
     static bool passed;
+    bool is_outermost = (--ucp_crypto_init_depth == 0);
+
+    if (!ucp_crypto_guard_is_on()) {
+        return;
+    }
 
     passed = passed || (ucp_crypto_guard_ifaces_opened() > ifaces_before);
-    if (ucp_crypto_guard_is_on() && !passed && (result == 0)) {
+    if (!passed && (result == 0)) {
         uct_crypto_stop("this MPI library did not open the crypto transport, so "
                         "it would send in plaintext or not at all. Use Open MPI "
                         "with its ucx component or MPICH with ch4:ucx, and check "
                         "that UCX_NET_DEVICES names a device of this host");
+    }
+
+    if (is_outermost) {
+        if (has_world && (result == 0)) {
+            ucp_crypto_guard_check_next_rank();
+        }
+        ucp_crypto_guard_watch_init(false);
     }
 }
 
@@ -41,7 +54,7 @@ static void ucp_crypto_check_spawn(int count, const char *const *commands, int r
                                    ucp_crypto_handle_t comm)
 {
     int (*comm_rank)(ucp_crypto_handle_t,
-                     int *) = ucp_crypto_mpi_function("PMPI_Comm_rank");
+                     int *) = ucp_crypto_mpi_symbol("PMPI_Comm_rank");
     int rank;
 
     if (!ucp_crypto_guard_is_on() || (comm_rank(comm, &rank) != 0) || (rank != root)) {
@@ -57,35 +70,34 @@ static void ucp_crypto_check_spawn(int count, const char *const *commands, int r
     }
 }
 
-#define UCP_CRYPTO_WRAP_ONE(_name, _params, _args, _before, _after)  \
-    __attribute__((visibility("default"))) int _name _params;        \
-    int _name _params                                                \
-    {                                                                \
-        __typeof__(&(_name)) next = ucp_crypto_mpi_function(#_name); \
-        int result;                                                  \
-                                                                     \
-        _before;                                                     \
-        result = next _args;                                         \
-        _after;                                                      \
-        return result;                                               \
+#define UCP_CRYPTO_WRAP_ONE(_name, _params, _args, _before, _after) \
+    __attribute__((visibility("default"))) int _name _params;       \
+    int _name _params                                               \
+    {                                                               \
+        __typeof__(&(_name)) next = ucp_crypto_mpi_symbol(#_name);  \
+        int result;                                                 \
+                                                                    \
+        _before;                                                    \
+        result = next _args;                                        \
+        _after;                                                     \
+        return result;                                              \
     }
 
 #define UCP_CRYPTO_WRAP(_name, _params, _args, _before, _after)       \
     UCP_CRYPTO_WRAP_ONE(MPI_##_name, _params, _args, _before, _after) \
     UCP_CRYPTO_WRAP_ONE(PMPI_##_name, _params, _args, _before, _after)
 
-#define UCP_CRYPTO_WRAP_INIT(_name, _params, _args)                     \
-    UCP_CRYPTO_WRAP(_name, _params, _args,                              \
-                    unsigned ifaces = ucp_crypto_guard_ifaces_opened(), \
-                    ucp_crypto_check_init(ifaces, result))
+#define UCP_CRYPTO_WRAP_INIT(_name, _has_world, _params, _args)                        \
+    UCP_CRYPTO_WRAP(_name, _params, _args, unsigned ifaces = ucp_crypto_before_init(), \
+                    ucp_crypto_after_init(ifaces, result, _has_world))
 
-UCP_CRYPTO_WRAP_INIT(Init, (int *argc, char ***argv), (argc, argv))
+UCP_CRYPTO_WRAP_INIT(Init, true, (int *argc, char ***argv), (argc, argv))
 
-UCP_CRYPTO_WRAP_INIT(Init_thread,
+UCP_CRYPTO_WRAP_INIT(Init_thread, true,
                      (int *argc, char ***argv, int required, int *provided),
                      (argc, argv, required, provided))
 
-UCP_CRYPTO_WRAP_INIT(Session_init,
+UCP_CRYPTO_WRAP_INIT(Session_init, false,
                      (ucp_crypto_handle_t info, ucp_crypto_handle_t handler,
                       void *session),
                      (info, handler, session))

@@ -3,28 +3,14 @@
  * or to watch it. The plugin itself has no such switch.
  */
 
-#include <dlfcn.h>
-#include <fcntl.h>
+#include "faults.h"
+
 #include <linux/magic.h>
 #include <openssl/ssl.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/vfs.h>
-#include <unistd.h>
 
-#pragma GCC visibility push(default)
-
-#define NEXT(_name) ((__typeof__(&(_name)))dlsym(RTLD_NEXT, #_name))
-
-static bool fault_is(const char *name)
-{
-    const char *fault = getenv("TEST_FAULT");
-
-    return (fault != NULL) && (strcmp(fault, name) == 0);
-}
-
-int fstatfs(int fd, struct statfs *buf)
+EXPORT int fstatfs(int fd, struct statfs *buf)
 {
     int result = NEXT(fstatfs)(fd, buf);
 
@@ -34,14 +20,14 @@ int fstatfs(int fd, struct statfs *buf)
     return result;
 }
 
-const char *ucp_get_version_string(void)
+EXPORT const char *ucp_get_version_string(void)
 {
     return fault_is("other-ucx") ? "1.99.0" : NEXT(ucp_get_version_string)();
 }
 
 /* The acceptor ignores the key and proves itself with impostor.pem instead. */
-void SSL_CTX_set_psk_find_session_callback(SSL_CTX *ctx,
-                                           SSL_psk_find_session_cb_func cb)
+EXPORT void SSL_CTX_set_psk_find_session_callback(SSL_CTX *ctx,
+                                                  SSL_psk_find_session_cb_func cb)
 {
     if (!fault_is("certificate")) {
         NEXT(SSL_CTX_set_psk_find_session_callback)(ctx, cb);
@@ -52,10 +38,10 @@ void SSL_CTX_set_psk_find_session_callback(SSL_CTX *ctx,
 }
 
 /* Appends each channel's exported secret to the file "secrets". */
-int SSL_export_keying_material(SSL *s, unsigned char *out, size_t olen,
-                               const char *label, size_t llen,
-                               const unsigned char *context, size_t contextlen,
-                               int use_context)
+EXPORT int SSL_export_keying_material(SSL *s, unsigned char *out, size_t olen,
+                                      const char *label, size_t llen,
+                                      const unsigned char *context, size_t contextlen,
+                                      int use_context)
 {
     int result = NEXT(SSL_export_keying_material)(s, out, olen, label, llen, context,
                                                   contextlen, use_context);

@@ -6,6 +6,8 @@
  * Rank 0 ends with "ok payload=N": N bytes, at least, went between ranks 0 and 1.
  */
 
+#include "faults.h"
+
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -16,8 +18,7 @@
 #include <unistd.h>
 
 /* The payload is cells of the marker and a number that shows misplaced data. */
-#define MARKER "PATIENT-4711-IS-POSITIVE"
-#define CELL   32
+#define CELL 32
 
 static int rank, ranks, peer;
 static size_t max_size = 1 << 20, payload;

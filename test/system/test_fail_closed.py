@@ -5,6 +5,7 @@ from harness import (
     APP,
     ENCRYPTED,
     MIB,
+    PERFTEST,
     PLAINTEXT,
     PLUGIN,
     TOOL,
@@ -12,6 +13,7 @@ from harness import (
     env,
     fault,
     run,
+    wait_until,
 )
 
 SECONDS = 10
@@ -51,12 +53,16 @@ def test_hosts_differ(cluster, link, setting, phrase):
 
 
 def test_different_keys_without_mpi(cluster):
-    run(TOOL, "keygen", "a").check()
-    run(TOOL, "keygen", "b").check()
-    wrapper = ["sh", "-c", 'UCX_CRYPTO_KEY_FILE=$(hostname) exec "$@"', "-", *ENCRYPTED]
-    results = cluster.perftest(wrapper, "-t", "tag_lat")
-    assert all(result.status != 0 for result in results)
-    assert any("different key" in result.output for result in results)
+    """With no launcher to end the job, each side has to say what is wrong."""
+    run(TOOL, "keygen", "other").check()
+    command = [*ENCRYPTED, "stdbuf", "-oL", PERFTEST, "-t", "tag_lat"]
+    with Process(*cluster.ssh("a", *command)) as server:
+        server.expect("Waiting for connection")
+        other = env(UCX_CRYPTO_KEY_FILE="other")
+        with Process(*cluster.ssh("b", *other, *command, "a")) as client:
+            server.expect("different key")
+            client.expect("different key")
+            wait_until(lambda: server.popen.poll() or client.popen.poll(), SECONDS)
 
 
 def test_peer_offers_a_certificate(cluster, home):

@@ -184,6 +184,7 @@ static inline void uct_crypto_conn_fence(uct_crypto_conn_t *conn)
 
 /* crypto_md.c */
 void uct_crypto_register(void);
+bool uct_crypto_md_has_offered_rc(void);
 const uct_tl_t *uct_crypto_md_find_tl(uct_md_h md, const char *device, bool *is_sock_p);
 
 /* crypto_iface.c */

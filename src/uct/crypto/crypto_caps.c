@@ -32,9 +32,7 @@ void uct_crypto_iface_describe(uct_crypto_iface_t *iface)
     size_t copy_max = ucs_min(link->cap.am.max_bcopy - UCT_CRYPTO_MAX_OVERHEAD,
                               UCT_CRYPTO_MAX_ZCOPY);
 
-    /* None of the link's own RMA, atomics or tag matching: they are plaintext.
-     * Handlers run only in progress, but UCX 1.13 takes no transport for wire-up
-     * that does not claim CB_ASYNC. */
+    /* None of the link's own RMA, atomics or tag matching: they are plaintext. */
     uct_base_iface_query(&iface->super, attr);
     attr->cap.flags = (link->cap.flags &
                        (UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CONNECT_TO_EP |
@@ -44,8 +42,15 @@ void uct_crypto_iface_describe(uct_crypto_iface_t *iface)
                       UCT_IFACE_FLAG_AM_ZCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
                       UCT_IFACE_FLAG_GET_ZCOPY | UCT_CRYPTO_IFACE_FLAG_PUT_AM_ORDER |
                       UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC |
-                      UCT_IFACE_FLAG_CB_ASYNC |
+
                       (link->cap.flags & UCT_IFACE_FLAG_EP_CHECK);
+
+    /* Handlers run only in progress, but UCX 1.13 wires rc up over nothing that does
+     * not claim otherwise. The claim also draws the wire-up of ranks on one host away
+     * from shared memory, so it is made only where rc is in use. */
+    if (!paired && uct_crypto_md_has_offered_rc()) {
+        attr->cap.flags |= UCT_IFACE_FLAG_CB_ASYNC;
+    }
     attr->cap.event_flags = link->cap.event_flags & ~UCT_IFACE_FLAG_EVENT_RECV_SIG;
 
     attr->cap.am.max_short       = copy_max;

@@ -49,7 +49,7 @@ void uct_crypto_conn_judge_link(uct_crypto_conn_t *conn)
 void uct_crypto_iface_complain(uct_crypto_iface_t *iface, ucs_log_level_t level,
                                const char *peer, const char *cause)
 {
-    if (ucs_get_time() >= iface->next_complaint) {
+    if (ucs_log_is_enabled(level) && (ucs_get_time() >= iface->next_complaint)) {
         iface->next_complaint = ucs_get_time() +
                                 ucs_time_from_sec(UCT_CRYPTO_COMPLAINT_SEC);
         ucs_log(level, "crypto: turned away %s: %s", peer, cause);

@@ -208,6 +208,10 @@ void uct_crypto_conn_shake(uct_crypto_conn_t *conn, const uint8_t *frame, size_t
         uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_FAILED, "out of memory");
     } else if (status == UCT_CRYPTO_HANDSHAKE_FAILED) {
         ++conn->iface->pipeline.counters.rejected;
+        if (output.meant_for_us) {
+            uct_crypto_iface_complain(conn->iface, UCS_LOG_LEVEL_WARN,
+                                      conn->pipe.stream->peer, output.failure);
+        }
         uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_FAILED, output.failure);
     } else if (status == UCT_CRYPTO_HANDSHAKE_DONE) {
         uct_crypto_handshake_destroy(conn->handshake);

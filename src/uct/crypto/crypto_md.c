@@ -20,6 +20,8 @@ typedef struct {
 static uct_crypto_inner_md_t uct_crypto_inner_mds[UCT_CRYPTO_MAX_MDS];
 static unsigned uct_crypto_num_mds;
 
+static atomic_int uct_crypto_offered_rc;
+
 static uct_component_t uct_crypto_component;
 
 /* sock takes its devices and settings from UCX's tcp. */
@@ -199,7 +201,9 @@ static ucs_status_t uct_crypto_query_devices(uct_md_h md,
     unsigned total                = 0, count;
 
     for (unsigned i = 0; i < uct_crypto_process()->settings->tls.count; ++i) {
-        if (uct_crypto_md_query_tl(md, i, &devices, &count) == NULL) {
+        const uct_tl_t *tl = uct_crypto_md_query_tl(md, i, &devices, &count);
+
+        if (tl == NULL) {
             continue;
         }
 
@@ -214,6 +218,7 @@ static ucs_status_t uct_crypto_query_devices(uct_md_h md,
         for (unsigned j = 0; j < count; ++j) {
             if (!uct_crypto_has_device(all, total, devices[j].name)) {
                 all[total++] = devices[j];
+                uct_crypto_offered_rc |= (strncmp(tl->name, "rc_", 3) == 0);
             }
         }
         ucs_free(devices);
@@ -222,6 +227,11 @@ static ucs_status_t uct_crypto_query_devices(uct_md_h md,
     *devices_p = all;
     *count_p   = total;
     return UCS_OK;
+}
+
+bool uct_crypto_md_has_offered_rc(void)
+{
+    return uct_crypto_offered_rc;
 }
 
 /* UCP uses put and get only with a domain that claims to register memory. */

@@ -23,6 +23,7 @@ struct uct_crypto_handshake {
     const uct_crypto_credentials_t *credentials;
     SSL *ssl;
     unsigned steps;
+    bool named_us;
     uct_crypto_refusal_t refusal;   /* what an acceptor says if it fails */
     uct_crypto_identity_t identity; /* an acceptor learns only `initiator` */
 };
@@ -95,7 +96,8 @@ static int uct_crypto_psk_find(SSL *ssl, const unsigned char *id, size_t length,
     uct_crypto_identity_t *own           = &handshake->identity;
     const uct_crypto_identity_t *offered = (const void *)id;
 
-    *session_p = NULL;
+    *session_p          = NULL;
+    handshake->named_us = (length == sizeof(*own)) && (offered->target == own->target);
     if ((length != sizeof(*own)) || (offered->version != own->version)) {
         handshake->refusal = UCT_CRYPTO_REFUSAL_VERSION;
     } else if (offered->target != own->target) {
@@ -313,9 +315,10 @@ static void uct_crypto_handshake_explain(const uct_crypto_handshake_t *handshake
         refusal = frame[UCT_CRYPTO_HEADER_LEN];
     }
 
-    output->failure = (SSL_get_verify_result(handshake->ssl) == X509_V_OK)
-                              ? uct_crypto_refusal_texts[refusal]
-                              : uct_crypto_certificate_text;
+    output->meant_for_us = handshake->named_us;
+    output->failure      = (SSL_get_verify_result(handshake->ssl) == X509_V_OK)
+                                   ? uct_crypto_refusal_texts[refusal]
+                                   : uct_crypto_certificate_text;
 }
 
 uct_crypto_handshake_status_t

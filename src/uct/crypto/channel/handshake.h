@@ -24,6 +24,7 @@ typedef struct {
     uint8_t frame[UCT_CRYPTO_MAX_HANDSHAKE_FRAME];
     size_t length;
     const char *failure; /* if FAILED: the cause and the fix */
+    bool meant_for_us;   /* if FAILED: the hello named our id, so it may be a peer's */
     uint64_t peer_id;    /* if DONE: authenticated */
 } uct_crypto_handshake_output_t;
 
