@@ -1,65 +1,56 @@
 /*
- * Times MPI between ranks 0 and 1.
+ * Times MPI. The first half of the ranks is paired with the second half.
  *
  *   usage: mpi_bench SECONDS PATTERN:BYTES...
- *
- * Prints "PATTERN BYTES MICROSECONDS" for each: the median, over SECONDS, of the
- * time per message.
  */
 
+#include "measure.h"
+
 #include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#define WINDOW      64
-#define MAX_SAMPLES 100000
+static int rank, ranks, peer, leads;
+static double init_seconds;
 
-static int rank, peer;
-static char *out, *in;
-
-/* Each pattern returns how many messages it timed. */
-static int latency(int size)
+static void send_to_peer(int size)
 {
-    const int rounds = (size <= 65536) ? 16 : 1;
-
-    for (int turn = 0; turn < 2 * rounds; ++turn) {
-        if (rank == turn % 2) {
-            MPI_Send(out, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
-        } else {
-            MPI_Recv(in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        }
-    }
-    return 2 * rounds;
+    MPI_Send(out, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
 }
 
-/* As in OSU's osu_bw: a window of messages on one buffer, then a reply. */
+static void receive_from_peer(int size)
+{
+    MPI_Recv(in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static int latency(int size)
+{
+    for (int turn = 0; turn < 2 * round_trips(size); ++turn) {
+        ((leads != turn % 2) ? send_to_peer : receive_from_peer)(size);
+    }
+    return 2 * round_trips(size);
+}
+
+/* A window of messages on one buffer, then a reply. */
 static int windowed(int size, int both_ways, int blocking)
 {
-    const int window = (size <= (1 << 20)) ? WINDOW : (1 + (WINDOW << 20) / size);
-    static MPI_Request requests[2 * WINDOW];
-    static MPI_Status statuses[2 * WINDOW];
+    static MPI_Request requests[2 * 65];
+    static MPI_Status statuses[2 * 65];
     int count = 0;
 
-    for (int i = 0; (i < window) && (both_ways || (rank == 1)); ++i) {
+    for (int i = 0; (i < window(size)) && (both_ways || !leads); ++i) {
         MPI_Irecv(in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[count++]);
     }
 
-    for (int i = 0; (i < window) && (both_ways || (rank == 0)); ++i) {
+    for (int i = 0; (i < window(size)) && (both_ways || leads); ++i) {
         if (blocking) {
-            MPI_Send(out, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
+            send_to_peer(size);
         } else {
             MPI_Isend(out, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[count++]);
         }
     }
 
     MPI_Waitall(count, requests, statuses);
-    if (rank == 1) {
-        MPI_Send(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD);
-    } else {
-        MPI_Recv(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    }
-    return window * (both_ways ? 2 : 1);
+    (leads ? receive_from_peer : send_to_peer)(0);
+    return window(size) * (both_ways ? 2 : 1);
 }
 
 static int stream(int size)
@@ -77,79 +68,114 @@ static int both_ways(int size)
     return windowed(size, 1, 0);
 }
 
+static int to_self(int size)
+{
+    MPI_Sendrecv(out, size, MPI_BYTE, rank, 0, in, size, MPI_BYTE, rank, 0,
+                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return 1;
+}
+
+/* A window of puts or gets between two fences. */
+static int one_sided(int size, int is_put)
+{
+    static MPI_Win exposed  = MPI_WIN_NULL;
+    static int exposed_size = -1;
+    char *memory;
+
+    if (exposed_size != size) {
+        if (exposed != MPI_WIN_NULL) {
+            MPI_Win_free(&exposed);
+        }
+        MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, (void *)&memory,
+                         &exposed);
+        MPI_Win_fence(0, exposed);
+        exposed_size = size;
+    }
+
+    for (int i = 0; leads && (i < window(size)); ++i) {
+        if (is_put) {
+            MPI_Put(out, size, MPI_BYTE, peer, 0, size, MPI_BYTE, exposed);
+        } else {
+            MPI_Get(in, size, MPI_BYTE, peer, 0, size, MPI_BYTE, exposed);
+        }
+    }
+    MPI_Win_fence(0, exposed);
+    return window(size);
+}
+
+static int put(int size)
+{
+    return one_sided(size, 1);
+}
+
+static int get(int size)
+{
+    return one_sided(size, 0);
+}
+
+/* There and back, since the root of one alone may be done before it arrives. */
+static int broadcast(int size)
+{
+    MPI_Bcast(out, size, MPI_BYTE, 0, MPI_COMM_WORLD);
+    MPI_Bcast(out, size, MPI_BYTE, ranks - 1, MPI_COMM_WORLD);
+    return 2;
+}
+
+static int all_to_all(int size)
+{
+    MPI_Alltoall(out, size / ranks, MPI_BYTE, in, size / ranks, MPI_BYTE,
+                 MPI_COMM_WORLD);
+    return 1;
+}
+
 static int all_reduce(int size)
 {
     MPI_Allreduce(out, in, (size + 3) / 4, MPI_INT, MPI_BOR, MPI_COMM_WORLD);
     return 1;
 }
 
-static const struct {
-    const char *name;
-    int (*run)(int size);
-} patterns[] = {{"latency", latency},      {"stream", stream},
-                {"blocking", blocking},    {"bothways", both_ways},
-                {"allreduce", all_reduce}, {NULL}};
+static const pattern_t patterns[] = {{"latency", latency},
+                                     {"stream", stream},
+                                     {"blocking", blocking},
+                                     {"bothways", both_ways},
+                                     {"self", to_self},
+                                     {"put", put},
+                                     {"get", get},
+                                     {"bcast", broadcast},
+                                     {"alltoall", all_to_all},
+                                     {"allreduce", all_reduce},
+                                     {NULL}};
 
-static int compare(const void *left, const void *right)
+/* A reduction, so that the next sample starts at the same time everywhere. */
+static int agree(int more)
 {
-    double a = *(const double *)left, b = *(const double *)right;
-
-    return (a > b) - (a < b);
-}
-
-static double measure(int (*run)(int), int size, double seconds)
-{
-    static double samples[MAX_SAMPLES];
-    int count = 0, more = 1;
-    double end;
-
-    run(size); /* connects, and touches the memory */
-    end = MPI_Wtime() + seconds;
-    while (more) {
-        double start = MPI_Wtime();
-        int messages = run(size);
-
-        samples[count++] = (MPI_Wtime() - start) / messages;
-        more             = (count < MAX_SAMPLES) && ((count < 3) || (start < end));
-        MPI_Allreduce(MPI_IN_PLACE, &more, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-    }
-
-    qsort(samples, count, sizeof(*samples), compare);
-    return samples[count / 2];
+    more = more || (rank != 0);
+    MPI_Allreduce(MPI_IN_PLACE, &more, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    return more;
 }
 
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    peer = rank ^ 1;
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    leads = rank < ranks / 2;
+    peer  = (rank + (ranks / 2)) % ranks;
 
-    for (int i = 2; i < argc; ++i) {
-        const char *name = strtok(argv[i], ":"), *bytes = strtok(NULL, "");
-        int size = (bytes == NULL) ? -1 : (int)strtol(bytes, NULL, 10), p = 0;
-        double time;
+    /* BENCH_START is the time, in seconds since 1970, before any wrapper ran. */
+    if (getenv("BENCH_START") != NULL) {
+        struct timespec time;
 
-        while ((patterns[p].name != NULL) && (strcmp(patterns[p].name, name) != 0)) {
-            ++p;
-        }
-
-        out = malloc(size + 4L);
-        in  = malloc(size + 4L);
-        if ((patterns[p].name == NULL) || (size < 0) || (out == NULL) || (in == NULL)) {
-            fprintf(stderr, "usage: mpi_bench SECONDS PATTERN:BYTES...\n");
-            MPI_Abort(MPI_COMM_WORLD, 2);
-            exit(2);
-        }
-
-        memset(out, 'x', size + 4L);
-        time = measure(patterns[p].run, size, strtod(argv[1], NULL));
+        agree(1);
+        clock_gettime(CLOCK_REALTIME, &time);
+        init_seconds = (double)time.tv_sec + ((double)time.tv_nsec * 1e-9) -
+                       strtod(getenv("BENCH_START"), NULL);
         if (rank == 0) {
-            printf("%s %d %.4f\n", name, size, time * 1e6);
+            printf("startup 0 %.1f\n", init_seconds * 1e6);
         }
-        free(out);
-        free(in);
     }
 
+    measure_all(argv + 1, patterns, agree, rank == 0);
     MPI_Finalize();
     return 0;
 }

@@ -21,11 +21,15 @@ endif
 libshared_la_SOURCES = \
     src/ucp/environment.c \
     src/ucp/environment.h \
+    src/ucp/tls_list.c \
     src/uct/crypto/compat.h \
     src/uct/crypto/crypto_log.c \
     src/uct/crypto/crypto_log.h \
     src/uct/crypto/crypto_settings.c \
-    src/uct/crypto/crypto_settings.h
+    src/uct/crypto/crypto_settings.h \
+    src/uct/crypto/pipeline/cpus.c \
+    src/uct/crypto/pipeline/pool.c \
+    src/uct/crypto/pipeline/pool.h
 libshared_la_LIBADD = libchannel.la $(UCX_LIBS) -ldl
 
 # UCX's loader wants the name libuct_crypto.so.0. It may dlclose() a module whose
@@ -70,11 +74,8 @@ libuct_crypto_la_SOURCES = \
     src/uct/crypto/link/sock_send.c \
     src/uct/crypto/link/sock_socket.c \
     src/uct/crypto/link/table.h \
-    src/uct/crypto/pipeline/cpus.c \
     src/uct/crypto/pipeline/pipe.c \
-    src/uct/crypto/pipeline/pipe.h \
-    src/uct/crypto/pipeline/pool.c \
-    src/uct/crypto/pipeline/pool.h
+    src/uct/crypto/pipeline/pipe.h
 
 plugin_from_bindir = $(shell realpath -ms --relative-to='$(bindir)' '$(moduledir)')
 
@@ -86,7 +87,7 @@ ucx_crypto_SOURCES = \
     src/tools/keygen.c \
     src/tools/main.c \
     src/tools/run.c \
-    src/tools/tls_list.c \
+    src/tools/speed.c \
     src/tools/tool.h
 
 install-data-hook:

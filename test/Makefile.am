@@ -3,8 +3,12 @@
 
 test_programs = test/apps/libfaults.la
 
-EXTRA_PROGRAMS = test/bed/capture
+EXTRA_PROGRAMS = test/bed/capture bench/socket_bench
 CLEANFILES    += $(EXTRA_PROGRAMS)
+
+bench_socket_bench_SOURCES = bench/socket_bench.c bench/measure.h
+bench_socket_bench_LDADD   = libchannel.la
+bench_socket_bench_LDFLAGS = $(AM_LDFLAGS) -no-install
 
 check_LTLIBRARIES              = test/apps/libfaults.la
 test_apps_libfaults_la_SOURCES = test/apps/faults.c test/apps/faults.h \
@@ -42,6 +46,8 @@ MPI_COMPILE = $(MKDIR_P) $(@D) && $(1) $(CFLAGS) -Wall -o $@ $<
 
 $(mpi_programs): %: %.c
 	$(AM_V_CCLD)$(call MPI_COMPILE,$(MPICC))
+
+bench/mpi_bench: bench/measure.h
 
 test/apps/marker-mpich: test/apps/marker.c
 	$(AM_V_CCLD)$(call MPI_COMPILE,mpicc.mpich)

@@ -166,10 +166,11 @@ static char *ucx_crypto_remote_command(const ucx_crypto_keygen_t *args, bool che
     return command;
 }
 
-/* The key goes through a pipe, never on a command line. */
+/* The key goes through a pipe, never on a command line or a terminal. */
 static bool ucx_crypto_ssh(const ucx_crypto_keygen_t *args, char *host, bool check)
 {
-    char *argv[] = {"ssh", "--", host, ucx_crypto_remote_command(args, check), NULL};
+    char *argv[] = {"ssh", "-T", "--", host, ucx_crypto_remote_command(args, check),
+                    NULL};
     posix_spawn_file_actions_t actions;
     int fds[2], status = -1, error;
     pid_t pid;
@@ -190,7 +191,7 @@ static bool ucx_crypto_ssh(const ucx_crypto_keygen_t *args, char *host, bool che
     waitpid(pid, &status, 0);
     posix_spawn_file_actions_destroy(&actions);
     close(fds[0]);
-    free(argv[3]);
+    free(argv[4]);
     return status == 0;
 }
 

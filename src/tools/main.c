@@ -10,6 +10,7 @@ int ucx_crypto_usage(FILE *stream)
           "\n"
           "usage: ucx-crypto keygen [--force] [--hosts HOST,...] [PATH]\n"
           "       ucx-crypto run [--] PROGRAM [ARGUMENT...]\n"
+          "       ucx-crypto speed\n"
           "       ucx-crypto --help | --version\n"
           "\n"
           "keygen writes a new key to PATH, or else to UCX_CRYPTO_KEY_FILE or\n"
@@ -20,7 +21,9 @@ int ucx_crypto_usage(FILE *stream)
           "  --check          only check that the key could be written\n"
           "\n"
           "run starts PROGRAM with encryption on. Put it in front of each rank:\n"
-          "  mpirun -H a,b ucx-crypto run ./app\n",
+          "  mpirun -H a,b ucx-crypto run ./app\n"
+          "\n"
+          "speed times the cipher libraries on this host.\n",
           stream);
     return (stream == stdout) ? EXIT_SUCCESS : UCX_CRYPTO_EXIT_USAGE;
 }
@@ -45,6 +48,10 @@ int main(int argc, char **argv)
 
     if (strcmp(command, "run") == 0) {
         return ucx_crypto_run(argc - 1, argv + 1);
+    }
+
+    if (strcmp(command, "speed") == 0) {
+        return ucx_crypto_speed(argc - 1, argv + 1);
     }
 
     if (strcmp(command, "--version") == 0) {

@@ -22,24 +22,30 @@ static void ucx_crypto_need(bool ok)
     }
 }
 
-static void ucx_crypto_name_plugin(void)
+/* These pass neither LD_PRELOAD nor UCX_TLS on to the ranks. */
+static void ucx_crypto_refuse_launcher(const char *program)
 {
-    char *tls = ucp_crypto_read_tls(), *rewritten;
-    size_t length;
-    bool only_tcp;
-    FILE *out;
+    static const char *const launchers[] = {"mpirun", "mpiexec", "orterun", "prterun",
+                                            "oshrun"};
+    const char *slash                    = strrchr(program, '/');
+    const char *name                     = (slash == NULL) ? program : (slash + 1);
 
-    if (tls == NULL) {
-        uct_crypto_stop("UCX's settings are invalid. UCX's log says which");
+    for (size_t i = 0; i < sizeof(launchers) / sizeof(*launchers); ++i) {
+        if (strncmp(name, launchers[i], strlen(launchers[i])) == 0) {
+            uct_crypto_stop("this would encrypt %s itself, not the ranks. Write "
+                            "'%s [OPTIONS] ucx-crypto run PROGRAM'",
+                            name, name);
+        }
     }
+}
 
-    out = open_memstream(&rewritten, &length);
-    ucx_crypto_need(out != NULL);
-    only_tcp = ucx_crypto_rewrite_tls(tls, out);
-    ucx_crypto_need((fclose(out) == 0) && (setenv("UCX_TLS", rewritten, 1) == 0) &&
-                    (!only_tcp || (setenv("UCX_CRYPTO_TLS", "sock", 0) == 0)));
-    free(rewritten);
-    free(tls);
+/* The preload brings UCX into every shell and helper below us. It must not take their
+ * SIGHUP, or write its debug log into output that a script reads. */
+static void ucx_crypto_calm_ucx(void)
+{
+    ucx_crypto_need((setenv("UCX_DEBUG_SIGNO", "0", 0) == 0) &&
+                    ((getenv("UCX_LOG_LEVEL") == NULL) ||
+                     (setenv("UCX_LOG_FILE", "stderr", 0) == 0)));
 }
 
 /* Relative to this program, so that an installed tree can be moved. */
@@ -47,6 +53,7 @@ static void ucx_crypto_preload_plugin(void)
 {
     const char *others = getenv("LD_PRELOAD");
     char self[PATH_MAX], plugin[PATH_MAX], *text;
+    int result;
 
     snprintf(self, sizeof(self), "%s", ucx_crypto_self());
     ucx_crypto_need(
@@ -67,11 +74,13 @@ static void ucx_crypto_preload_plugin(void)
                         plugin);
     }
 
-    /* Last, since sanitizers and profilers must come first. */
+    /* After sanitizers, which must come first, but before an MPI library. */
     others = (others == NULL) ? "" : others;
-    ucx_crypto_need((asprintf(&text, "%s%s%s", others, (*others != '\0') ? ":" : "",
-                              plugin) >= 0) &&
-                    (setenv("LD_PRELOAD", text, 1) == 0));
+    result = (*others == '\0') ? asprintf(&text, "%s", plugin)
+             : (strstr(others, "libmpi") != NULL)
+                     ? asprintf(&text, "%s:%s", plugin, others)
+                     : asprintf(&text, "%s:%s", others, plugin);
+    ucx_crypto_need((result >= 0) && (setenv("LD_PRELOAD", text, 1) == 0));
     free(text);
 }
 
@@ -85,12 +94,16 @@ int ucx_crypto_run(int argc, char **argv)
         return ucx_crypto_usage((option == 'h') ? stdout : stderr);
     }
 
-    ucx_crypto_name_plugin();
+    ucx_crypto_refuse_launcher(argv[optind]);
+    if (!ucp_crypto_name_in_tls()) {
+        uct_crypto_stop("UCX's settings are invalid. UCX's log says which");
+    }
     ucx_crypto_preload_plugin();
+    ucx_crypto_calm_ucx();
 
     /* Here too, because a program that the loader preloads nothing into, such as
      * a static one, must find its peers unreachable and not use plaintext. */
-    ucx_crypto_need(ucp_crypto_confine());
+    ucx_crypto_need(ucp_crypto_confine() && (setenv(UCP_CRYPTO_RUN_MARK, "1", 1) == 0));
 
     execvp(argv[optind], argv + optind);
     error = errno;

@@ -13,13 +13,17 @@ const ucp_crypto_ompi_rule_t ucp_crypto_ompi_rules[] = {
 };
 
 static const char *const ucp_crypto_confinement[][2] = {
-        /* Open MPI passes over UCX on transports and devices that it does not know. */
-        {"OMPI_MCA_pml_ucx_tls", "any"},
+        /* Open MPI passes over UCX on transports and devices that it does not know.
+         * With only crypto listed, a rank that inherits this but not the plugin cannot
+         * start. */
+        {"OMPI_MCA_pml_ucx_tls", "crypto"},
         {"OMPI_MCA_pml_ucx_devices", "any"},
         /* hcoll, and UCC's other transports, use verbs, NCCL or SHARP directly. */
         {"OMPI_MCA_coll_hcoll_enable", "0"},
         {"MPIR_CVAR_ENABLE_HCOLL", "0"},
         {"UCC_TLS", "ucp,self"},
+        {"UCC_CL_BASIC_TLS", "ucp,self"},
+        {"UCC_CL_HIER_TLS", "ucp,self"},
 };
 
 /* UCP has no call that returns one setting, so read its own print-out. */

@@ -11,6 +11,10 @@
 /* guard.c */
 bool ucp_crypto_guard_is_on(void);
 
+/* The same, after another look: a program may set UCX_TLS itself before it starts UCX
+ * or MPI. Once on, the guard stays on. */
+bool ucp_crypto_guard_update(void);
+
 /* guard_transports.c. Hiding is for the whole process, and may be repeated. */
 void ucp_crypto_guard_hide_transports(void);
 void ucp_crypto_guard_explain_unreachable(void);
@@ -33,6 +37,6 @@ void *ucp_crypto_mpi_symbol(const char *name);
 
 /* guard_peers.c */
 void ucp_crypto_guard_watch_init(bool on);
-void ucp_crypto_guard_check_next_rank(void);
+void ucp_crypto_guard_check_peers(void);
 
 #endif

@@ -43,21 +43,26 @@ void ucp_crypto_guard_watch_init(bool on)
 }
 
 /* Preparing a send makes Open MPI create the endpoint. Nothing is sent. */
-static bool ucp_crypto_ompi_can_reach(void *world, int peer)
+static void ucp_crypto_ompi_reach(void *world, int peer)
 {
     int (*send_init)(const void *, int, void *, int, int, void *,
                      void **)    = ucp_crypto_mpi_symbol("PMPI_Send_init");
     int (*request_free)(void **) = ucp_crypto_mpi_symbol("PMPI_Request_free");
     void *request;
 
-    return (send_init("", 0, ucp_crypto_mpi_symbol("ompi_mpi_byte"), peer, 0, world,
-                      &request) == 0) &&
-           (request_free(&request) == 0);
+    if (send_init("", 0, ucp_crypto_mpi_symbol("ompi_mpi_byte"), peer, 0, world,
+                  &request) != 0) {
+        uct_crypto_stop("rank %d does not offer the crypto transport on any network "
+                        "that this host has. " UCP_CRYPTO_MIXED_FIX,
+                        peer);
+    }
+    request_free(&request);
 }
 
-/* If the groups are mixed, some rank with the plugin is followed by one without.
+/* If the groups are mixed, some rank with the plugin is followed by one without. That
+ * one may be on the same host, where it can be reached, so try a distant rank too.
  * MPICH creates all its endpoints in MPI_Init, and needs no such check. */
-void ucp_crypto_guard_check_next_rank(void)
+void ucp_crypto_guard_check_peers(void)
 {
     int (*comm_rank)(void *, int *) = ucp_crypto_mpi_symbol("PMPI_Comm_rank");
     int (*comm_size)(void *, int *) = ucp_crypto_mpi_symbol("PMPI_Comm_size");
@@ -75,11 +80,8 @@ void ucp_crypto_guard_check_next_rank(void)
     }
 
     set_handler(world, ucp_crypto_mpi_symbol("ompi_mpi_errors_return"));
-    if (!ucp_crypto_ompi_can_reach(world, (rank + 1) % size)) {
-        uct_crypto_stop("rank %d does not offer the crypto transport on any network "
-                        "that this host has. " UCP_CRYPTO_MIXED_FIX,
-                        (rank + 1) % size);
-    }
+    ucp_crypto_ompi_reach(world, (rank + 1) % size);
+    ucp_crypto_ompi_reach(world, (rank + (size / 2)) % size);
     set_handler(world, handler);
     free_handler(&handler);
 }

@@ -17,7 +17,7 @@ static __thread unsigned ucp_crypto_init_depth;
 
 static unsigned ucp_crypto_before_init(void)
 {
-    if ((ucp_crypto_init_depth++ == 0) && ucp_crypto_guard_is_on()) {
+    if ((ucp_crypto_init_depth++ == 0) && ucp_crypto_guard_update()) {
         ucp_crypto_guard_watch_init(true);
     }
     return ucp_crypto_guard_ifaces_opened();
@@ -43,7 +43,7 @@ static void ucp_crypto_after_init(unsigned ifaces_before, int result, bool has_w
 
     if (is_outermost) {
         if (has_world && (result == 0)) {
-            ucp_crypto_guard_check_next_rank();
+            ucp_crypto_guard_check_peers();
         }
         ucp_crypto_guard_watch_init(false);
     }

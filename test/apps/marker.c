@@ -349,6 +349,10 @@ int main(int argc, char **argv)
 {
     int i = 0;
 
+    if (getenv("MARKER_SETS_TLS") != NULL) {
+        setenv("UCX_TLS", getenv("MARKER_SETS_TLS"), 1);
+    }
+
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

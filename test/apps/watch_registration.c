@@ -12,6 +12,7 @@
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #undef ibv_reg_mr
 
@@ -32,6 +33,11 @@ static unsigned char secrets[1 + RECENT_KEYS][SECRET_LENGTH];
 static void search(const struct ibv_mr *region)
 {
     static const unsigned char unset[SECRET_LENGTH];
+
+    /* UCX's cache deregisters a region some time after it is unmapped. */
+    if (msync(region->addr, region->length, MS_ASYNC) != 0 && (errno == ENOMEM)) {
+        return;
+    }
 
     ++searches;
     markers_found += memmem(region->addr, region->length, MARKER, strlen(MARKER)) !=

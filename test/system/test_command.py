@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
+import signal
 
 import pytest
-from harness import BUILD, ENCRYPTED, TOOL, TOP, UCX_INFO, env, fault, run
+from harness import BUILD, ENCRYPTED, PLUGIN, TOOL, TOP, UCX_INFO, env, fault, run
 
 DIGITS = "3f9a" * 16
 
@@ -246,3 +247,20 @@ def test_run_without_its_plugin_starts_nothing(home):
 def test_usage(home, words):
     assert run(TOOL, *words).check_stopped("usage:").status == 2
     assert "usage:" in run(TOOL, "--help").check().output
+
+
+def test_run_leaves_shells_as_they_were(home):
+    script = 'echo "<$(env echo word)>"; kill -HUP $$; echo survived'
+    result = run(*env(UCX_LOG_LEVEL="debug"), *ENCRYPTED, "sh", "-c", script)
+    assert "<word>" in result.output
+    assert result.status == -signal.SIGHUP
+
+
+def test_invalid_ucx_settings_do_not_stop_other_programs(home):
+    run(*env(LD_PRELOAD=PLUGIN, UCX_RNDV_THRESH="8kk"), "true").check()
+
+
+def test_speed(home):
+    output = run(TOOL, "speed").check().output
+    assert re.match(r"auto picks (openssl|ipsecmb) ", output)
+    assert len(re.findall(r"^openssl +aes256gcm +1( +\d+\.\d\d){4}$", output, re.M)) == 2

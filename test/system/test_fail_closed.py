@@ -1,5 +1,7 @@
 """A job is encrypted, or it stops with the cause and the fix."""
 
+import re
+
 import pytest
 from harness import (
     APP,
@@ -150,3 +152,40 @@ def test_name_that_ucx_would_not_match(cluster, tls):
 
 def test_spawn_without_the_plugin(cluster):
     check_stops(cluster, [*ENCRYPTED, APP, "spawn"], "Spawn 'ucx-crypto' with")
+
+
+@pytest.mark.parametrize("change", ["export UCX_TLS=tcp,sm,self", "unset UCX_TLS"])
+def test_script_that_changes_ucx_tls(cluster, change):
+    script = ["sh", "-c", f'{change}; exec "$@"', "-"]
+    cluster.job(*ENCRYPTED, *script, *SEND).check_clean().check_wire(readable=False)
+
+
+def test_program_that_names_it_itself(cluster):
+    command = [*env(LD_PRELOAD=PLUGIN, MARKER_SETS_TLS="crypto,sm,self"), *SEND]
+    cluster.job(*command).check_clean().check_wire(readable=False)
+
+
+def test_run_in_front_of_the_launcher(cluster):
+    line = cluster.mpirun(*SEND)
+    run(*ENCRYPTED, *line).check_stopped("not the ranks", "ucx-crypto run PROGRAM")
+
+    # From a script it cannot be seen, but the ranks must not start without it.
+    result = run(*ENCRYPTED, "sh", "-c", '"$@"', "-", *line, watch=True, seconds=SECONDS)
+    assert not result.check_stopped().on_wire()
+
+
+def test_mpi_library_that_is_preloaded_too(cluster):
+    library = re.search(r"/\S+/libmpi\.so\S*", run(*cluster.settings, "ldd", APP).output)[0]
+    spawn = [APP, "spawn"]
+    check_stops(cluster, [*env(LD_PRELOAD=library), *ENCRYPTED, *spawn], "Spawn")
+    first = [*NAMED, f"LD_PRELOAD={library}:{PLUGIN}", *spawn]
+    check_stops(cluster, first, "Put the plugin first")
+
+
+def test_one_rank_has_it_and_its_neighbour_is_local(cluster):
+    line = cluster.mpirun(*PLAINTEXT, APP, "p2p", 1000, per_host=2)
+    first = ["-H", "a:2", "-n", 1, *cluster.settings, *ENCRYPTED, APP, "p2p", 1000, ":"]
+    line[line.index("-n") + 1] = 1
+    start = line.index("-H")
+    result = run(*line[:start], *first, *line[start:], seconds=SECONDS)
+    result.check_stopped("every rank with 'ucx-crypto run'")

@@ -195,6 +195,18 @@ TEST_F(Channel, RejectsARecordWithAnyByteChanged)
     EXPECT_EQ(acceptor.open(initiator.seal(message)), message);
 }
 
+TEST_F(Channel, SealsNothingFromANullBuffer)
+{
+    Bytes frame(10000 + UCT_CRYPTO_RECORD_OVERHEAD), nonce(UCT_CRYPTO_NONCE_LEN);
+    const iovec pieces[] = {{nullptr, 9999}, {nonce.data(), 1}};
+
+    for (Side *side : {&initiator, &acceptor}) {
+        EXPECT_FALSE(uct_crypto_record_seal(side->suite.aead, side->tx.ctx,
+                                            nonce.data(), pieces, 2, 10000,
+                                            frame.data()));
+    }
+}
+
 TEST_F(Channel, GivesAReplayedHandshakeNoKeys)
 {
     Side later(false);

@@ -267,6 +267,24 @@ TEST_F(Transport, ReportsAPeerThatLeavesAndServesTheOthers)
     exchange();
 }
 
+TEST_F(Transport, TellsAnEndpointThatNeverSentOfABrokenChannel)
+{
+    uct_iov_t nothing = make_iov(nullptr, 10000);
+    Completion done;
+
+    REQUIRE_OK(Peer::send(to_b, hello));
+    Peer::progress_until([&] { return !b.inbox.empty(); });
+    ASSERT_EQ(Peer::retry([&] {
+                  return uct_ep_am_zcopy(to_b, Peer::am_id, nullptr, 0, &nothing, 1, 0,
+                                         &done);
+              }),
+              UCS_INPROGRESS);
+    Peer::progress_until([&] { return !a.failed.empty() && !b.failed.empty(); });
+    EXPECT_EQ(b.failed, std::vector<uct_ep_h>{to_a});
+    EXPECT_EQ(b.inbox.size(), 1U);
+    EXPECT_NE(done.status, UCS_OK);
+}
+
 TEST_F(Transport, WakesASleepingReceiver)
 {
     pollfd event = {-1, POLLIN, 0};

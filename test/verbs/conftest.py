@@ -31,6 +31,7 @@ def cluster(fabric):
     # One rail, so that the second device only wires up.
     settings = {"UCX_CRYPTO_KEY_FILE": key, "UCX_MAX_RNDV_RAILS": 1}
     settings |= {"UCX_NET_DEVICES": devices, "TEST_DEVICE": devices.split(",")[0]}
+    settings["UCX_WARN_UNUSED_ENV_VARS"] = "n"  # each job reads only some of these
     if are_guests:
         settings |= {
             "UCX_UD_VERBS_ETH_DGID_CHECK": "n",  # or the plaintext control hangs

@@ -8,11 +8,9 @@ from harness import (
     ENCRYPTED,
     MIB,
     PLAINTEXT,
-    TOOL,
     check_perftest,
     env,
     fault,
-    run,
     run_unit_tests,
 )
 from packets import rdma_bytes
@@ -129,10 +127,3 @@ def test_ud_when_named(cluster):
     assert [report["link"] for report in result.reports] == ["ud_verbs"] * 2
     if cluster.watched:
         result.check_wire(readable=False)
-
-
-def test_keygen_refuses_a_real_network_file_system(cluster, tmp_path):
-    if not cluster.watched:
-        pytest.skip("only the guests are known to have one")
-    result = run(*cluster.ssh("va", TOOL, "keygen", tmp_path / "key"))
-    result.check_stopped("network file system (9P)")

@@ -47,11 +47,12 @@ typedef struct {
     uct_crypto_table_t peers; /* by id: the connection that new endpoints join */
     ucs_list_link_t conns;
     ucs_list_link_t strangers; /* accepted but not authenticated; oldest first */
-    unsigned num_strangers;
-    unsigned max_strangers;
     ucs_time_t next_complaint;
     ucs_list_link_t work; /* connections that need uct_crypto_conn_progress() */
     ucs_mpool_t ops;
+
+    pthread_mutex_t eps_lock; /* UCP may create an endpoint on its async thread */
+    ucs_list_link_t eps;
 } uct_crypto_iface_t;
 
 typedef enum {
@@ -124,6 +125,7 @@ struct uct_crypto_ep {
     ucs_status_t status;
     unsigned dials;
     ucs_queue_head_t pending;
+    ucs_list_link_t in_iface;
     ucs_list_link_t list;
     ucs_list_link_t blocked;
 };
@@ -184,6 +186,7 @@ static inline void uct_crypto_conn_fence(uct_crypto_conn_t *conn)
 
 /* crypto_md.c */
 void uct_crypto_register(void);
+void uct_crypto_go_first(void); /* among the components */
 bool uct_crypto_md_has_offered_rc(void);
 const uct_tl_t *uct_crypto_md_find_tl(uct_md_h md, const char *device, bool *is_sock_p);
 
@@ -208,6 +211,7 @@ void uct_crypto_set_ep_ops(uct_iface_ops_t *ops);
 ucs_status_t uct_crypto_ep_stalled(uct_crypto_ep_t *ep);
 void uct_crypto_ep_attach(uct_crypto_ep_t *ep, uct_crypto_conn_t *conn);
 void uct_crypto_ep_detach(uct_crypto_ep_t *ep);
+void uct_crypto_conn_attach_idle_eps(uct_crypto_conn_t *conn);
 void uct_crypto_conn_dispatch(uct_crypto_conn_t *conn);
 
 /* UCS_OK if the endpoint may send now. */
@@ -233,7 +237,7 @@ bool uct_crypto_conn_accept(void *iface, uct_crypto_stream_t *stream,
 void uct_crypto_conn_shake(uct_crypto_conn_t *conn, const uint8_t *frame,
                            size_t length);
 void uct_crypto_conn_unlist_stranger(uct_crypto_conn_t *conn);
-void uct_crypto_iface_starved(void *iface, const char *cause);
+bool uct_crypto_iface_starved(void *iface, const char *cause);
 
 /* crypto_conn.c: while OPEN */
 extern const uct_crypto_link_events_t uct_crypto_link_events;

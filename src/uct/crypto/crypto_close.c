@@ -165,7 +165,10 @@ static void uct_crypto_conn_finish_failed(uct_crypto_conn_t *conn, const char *p
 void uct_crypto_conn_finish(uct_crypto_conn_t *conn)
 {
     /* Until a connection is used or waited for, it may be anyone's doing. */
-    bool matters = uct_crypto_conn_is_used(conn) || !ucs_list_is_empty(&conn->eps);
+    bool is_peer = uct_crypto_conn_is_used(conn) ||
+                   ((conn->state == UCT_CRYPTO_CONN_FAILED) &&
+                    (conn->pipe.stream != NULL) && conn->pipe.stream->authenticated);
+    bool matters                       = is_peer || !ucs_list_is_empty(&conn->eps);
     char peer[UCS_SOCKADDR_STRING_LEN] = "a peer";
     uct_crypto_ep_t *ep;
 
@@ -176,7 +179,11 @@ void uct_crypto_conn_finish(uct_crypto_conn_t *conn)
     if ((conn->state == UCT_CRYPTO_CONN_RETRY) && !uct_crypto_conn_may_retry(conn)) {
         conn->state = UCT_CRYPTO_CONN_LOST;
         conn->cause = "the peer keeps closing new connections. Check that it runs "
-                      "ucx-crypto and that its port is not being flooded";
+                      "ucx-crypto, has file descriptors left and is not being flooded";
+    }
+
+    if (is_peer && !conn->iface->abort_on_error) {
+        uct_crypto_conn_attach_idle_eps(conn);
     }
 
     uct_crypto_conn_disconnect(conn, false);
@@ -226,6 +233,7 @@ void uct_crypto_iface_close_conns(uct_crypto_iface_t *iface)
             uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
         }
 
+        uct_crypto_conn_unlist_stranger(conn);
         uct_crypto_conn_disconnect(conn, conn->state == UCT_CRYPTO_CONN_OPEN);
         while ((ep = uct_crypto_conn_take_ep(conn)) != NULL) {
             ep->status = UCS_ERR_CANCELED;

@@ -1,7 +1,31 @@
 /* How a connection comes about: dialling, accepting and the handshake. */
 
 #include "crypto.h"
-#include "crypto_log.h"
+
+/* Unfinished handshakes in the whole process. Each holds a descriptor, and up to about
+ * 64 KiB. */
+#define UCT_CRYPTO_MAX_STRANGERS ucs_min(256, ucs_sys_max_open_files() / 8)
+
+static atomic_int uct_crypto_num_strangers;
+
+/* A busy peer looks like a stranger, so any may go; a peer will dial again. The first
+ * to go are those that have not shown a valid hello. */
+static bool uct_crypto_iface_evict(uct_crypto_iface_t *iface)
+{
+    uct_crypto_conn_t *conn, *victim = NULL;
+
+    ucs_list_for_each(conn, &iface->strangers, stranger) {
+        if ((victim == NULL) ||
+            ((victim->handshake != NULL) && (conn->handshake == NULL))) {
+            victim = conn;
+        }
+    }
+
+    if (victim != NULL) {
+        uct_crypto_conn_end(victim, UCT_CRYPTO_CONN_RETRY, NULL);
+    }
+    return victim != NULL;
+}
 
 static uct_crypto_conn_t *uct_crypto_conn_new(uct_crypto_iface_t *iface,
                                               uct_crypto_ep_t *ep)
@@ -42,7 +66,11 @@ static void uct_crypto_conn_dial(uct_crypto_conn_t *conn, uct_crypto_ep_t *ep)
     }
 
     if (conn->pipe.stream == NULL) {
-        uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_LOST, cause);
+        /* A stranger may hold the descriptor that we lack. */
+        uct_crypto_conn_end(conn,
+                            uct_crypto_iface_evict(iface) ? UCT_CRYPTO_CONN_RETRY
+                                                          : UCT_CRYPTO_CONN_LOST,
+                            cause);
     } else {
         uct_crypto_conn_shake(conn, NULL, 0);
     }
@@ -66,40 +94,18 @@ void uct_crypto_ep_join(uct_crypto_ep_t *ep)
 
 void uct_crypto_conn_unlist_stranger(uct_crypto_conn_t *conn)
 {
-    conn->iface->num_strangers -= !ucs_list_is_empty(&conn->stranger);
+    uct_crypto_num_strangers -= !ucs_list_is_empty(&conn->stranger);
     uct_crypto_list_leave(&conn->stranger);
 }
 
-/* A busy peer looks like a stranger, so any may go; a peer will dial again. The
- * first to go are those that have not shown a valid hello. */
-static void uct_crypto_iface_evict(uct_crypto_iface_t *iface)
+bool uct_crypto_iface_starved(void *iface, const char *cause)
 {
-    uct_crypto_conn_t *victim = ucs_list_head(&iface->strangers, uct_crypto_conn_t,
-                                              stranger);
-    uct_crypto_conn_t *conn;
+    bool evicted = uct_crypto_iface_evict(iface);
 
-    ucs_list_for_each(conn, &iface->strangers, stranger) {
-        if (conn->handshake == NULL) {
-            victim = conn;
-            break;
-        }
-    }
-    uct_crypto_conn_end(victim, UCT_CRYPTO_CONN_RETRY, NULL);
-}
-
-void uct_crypto_iface_starved(void *arg, const char *cause)
-{
-    uct_crypto_iface_t *iface = arg;
-
-    if (iface->num_strangers > 0) {
-        uct_crypto_iface_evict(iface);
-    } else if (ucs_list_is_empty(&iface->work)) {
-        /* No connection is about to close, so whoever waits would hang. */
-        if (iface->abort_on_error) {
-            uct_crypto_stop("cannot accept a connection: %s", cause);
-        }
+    if (!evicted) {
         uct_crypto_iface_complain(iface, UCS_LOG_LEVEL_ERROR, "a new peer", cause);
     }
+    return evicted;
 }
 
 bool uct_crypto_conn_accept(void *arg, uct_crypto_stream_t *stream,
@@ -112,7 +118,7 @@ bool uct_crypto_conn_accept(void *arg, uct_crypto_stream_t *stream,
         return false;
     }
 
-    if (iface->num_strangers >= iface->max_strangers) {
+    if (uct_crypto_num_strangers >= UCT_CRYPTO_MAX_STRANGERS) {
         uct_crypto_iface_evict(iface);
     }
 
@@ -124,7 +130,7 @@ bool uct_crypto_conn_accept(void *arg, uct_crypto_stream_t *stream,
     conn->pipe.stream = stream;
     stream->owner     = conn;
     ucs_list_add_tail(&iface->strangers, &conn->stranger);
-    ++iface->num_strangers;
+    ++uct_crypto_num_strangers;
     return true;
 }
 

@@ -5,7 +5,10 @@
 /* UCP may call this from its async thread, so it touches no connection. */
 static UCS_CLASS_INIT_FUNC(uct_crypto_ep_t, const uct_ep_params_t *params)
 {
-    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, &uct_crypto_iface(params->iface)->super);
+    uct_crypto_iface_t *iface = uct_crypto_iface(params->iface);
+    ucs_status_t status;
+
+    UCS_CLASS_CALL_SUPER_INIT(uct_base_ep_t, &iface->super);
 
     self->conn    = NULL;
     self->id      = 0;
@@ -15,7 +18,14 @@ static UCS_CLASS_INIT_FUNC(uct_crypto_ep_t, const uct_ep_params_t *params)
     ucs_queue_head_init(&self->pending);
     ucs_list_head_init(&self->list);
     ucs_list_head_init(&self->blocked);
-    return uct_crypto_ep_find_route(self, params);
+
+    status = uct_crypto_ep_find_route(self, params);
+    if (status == UCS_OK) {
+        pthread_mutex_lock(&iface->eps_lock);
+        ucs_list_add_tail(&iface->eps, &self->in_iface);
+        pthread_mutex_unlock(&iface->eps_lock);
+    }
+    return status;
 }
 
 /* Ends all that the endpoint has in progress. It is then fit only to destroy. */
@@ -40,6 +50,9 @@ static UCS_CLASS_CLEANUP_FUNC(uct_crypto_ep_t)
     if (!uct_crypto_iface_is_inherited(iface)) {
         uct_crypto_ep_cancel(self);
         iface->link->ops->route_destroy(self->route);
+        pthread_mutex_lock(&iface->eps_lock);
+        ucs_list_del(&self->in_iface);
+        pthread_mutex_unlock(&iface->eps_lock);
     }
 }
 
@@ -55,6 +68,22 @@ void uct_crypto_ep_attach(uct_crypto_ep_t *ep, uct_crypto_conn_t *conn)
         ucs_list_add_tail(&conn->blocked, &ep->blocked);
         uct_crypto_conn_schedule(conn);
     }
+}
+
+/* Endpoints to the same peer that have never sent must hear of its loss too. */
+void uct_crypto_conn_attach_idle_eps(uct_crypto_conn_t *conn)
+{
+    uct_crypto_iface_t *iface = conn->iface;
+    uct_crypto_ep_t *ep;
+
+    pthread_mutex_lock(&iface->eps_lock);
+    ucs_list_for_each(ep, &iface->eps, in_iface) {
+        if ((ep->peer_id == conn->peer_id) && (ep->conn == NULL) &&
+            (ep->status == UCS_OK)) {
+            uct_crypto_ep_attach(ep, conn);
+        }
+    }
+    pthread_mutex_unlock(&iface->eps_lock);
 }
 
 void uct_crypto_ep_detach(uct_crypto_ep_t *ep)

@@ -5,9 +5,6 @@
 #include <ucp/guard.h>
 #include <ucs/algorithm/crc.h>
 
-/* Unfinished handshakes per iface; each holds a descriptor and about 64 KiB. */
-#define UCT_CRYPTO_MAX_STRANGERS 256
-
 static uct_iface_ops_t uct_crypto_iface_ops;
 static uct_iface_internal_ops_t uct_crypto_iface_internal_ops;
 
@@ -134,13 +131,12 @@ static void uct_crypto_iface_init_state(uct_crypto_iface_t *iface)
                              ucp_crypto_guard_under_mpi());
     iface->peers          = (uct_crypto_table_t){0};
     iface->closing        = false;
-    iface->num_strangers  = 0;
-    iface->max_strangers  = ucs_min(UCT_CRYPTO_MAX_STRANGERS,
-                                    ucs_sys_max_open_files() / 8);
     iface->next_complaint = 0;
     ucs_list_head_init(&iface->conns);
     ucs_list_head_init(&iface->strangers);
     ucs_list_head_init(&iface->work);
+    ucs_list_head_init(&iface->eps);
+    pthread_mutex_init(&iface->eps_lock, NULL);
 }
 
 static UCS_CLASS_INIT_FUNC(uct_crypto_iface_t, uct_md_h md, uct_worker_h worker,

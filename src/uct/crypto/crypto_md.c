@@ -117,7 +117,7 @@ static ucs_status_t uct_crypto_query_md_resources(uct_component_h component,
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     uct_md_resource_desc_t *resources;
 
-    if (!ucp_crypto_guard_is_on()) {
+    if (!ucp_crypto_guard_update()) {
         return uct_md_query_empty_md_resource(resources_p, count_p);
     }
 
@@ -311,6 +311,9 @@ static ucs_status_t uct_crypto_md_open(uct_component_h component, const char *na
     inner  = &uct_crypto_inner_mds[index];
     status = uct_md_config_read(inner->component, NULL, NULL, &config);
     if (status == UCS_OK) {
+        /* With "odp", UCX 1.13 may register the whole address space instead of a
+         * buffer. Other domains and later releases do not have the setting. */
+        uct_config_modify(config, "REG_METHODS", "rcache,direct");
         status = uct_md_open(inner->component, inner->resource.md_name, config,
                              &md->inner);
         uct_config_release(config);
@@ -359,11 +362,10 @@ void uct_crypto_register(void)
     uct_crypto_ops_decline_rest(&uct_crypto_md_ops, sizeof(uct_crypto_md_ops));
     uct_component_register(&uct_crypto_component);
     uct_tl_register(&uct_crypto_component, &uct_crypto_tl);
+}
 
-    /* Go first, so that whoever walks the list has the guard hide the modules
-     * that were loaded after us before it reaches them. */
-    if (ucp_crypto_guard_is_on()) {
-        ucs_list_del(&uct_crypto_component.list);
-        ucs_list_add_head(&uct_components_list, &uct_crypto_component.list);
-    }
+void uct_crypto_go_first(void)
+{
+    ucs_list_del(&uct_crypto_component.list);
+    ucs_list_add_head(&uct_components_list, &uct_crypto_component.list);
 }

@@ -24,8 +24,8 @@ static const struct {
         {0x19830326, "BeeGFS"},   {0x00c36400, "CephFS"}, {0xaad7aaea, "PanFS"},
         {0x20030528, "OrangeFS"}, {0x18031977, "WekaFS"}, {0x0000517b, "SMB"},
         {0xff534d42, "CIFS"},     {0xfe534d42, "SMB2"},   {0x5346414f, "AFS"},
-        {0x6b414653, "AFS"},      {0x73757245, "Coda"},   {0x01021997, "9P"},
-        {0x01161970, "GFS2"},     {0x7461636f, "OCFS2"},  {0x65735546, "FUSE"},
+        {0x6b414653, "AFS"},      {0x73757245, "Coda"},   {0x01161970, "GFS2"},
+        {0x7461636f, "OCFS2"},    {0x65735546, "FUSE"},
 };
 
 static bool __attribute__((format(printf, 2, 3)))

@@ -113,6 +113,14 @@ bool uct_crypto_record_seal(const uct_crypto_aead_t *aead, void *ctx,
     uint8_t gathered[UCT_CRYPTO_GATHER_MAX];
     struct iovec whole = {gathered, 0};
 
+    /* Given NULL, the libraries skip the piece without an error. The frame would keep
+     * what the buffer held before, which may be plaintext. */
+    for (size_t i = 0; i < iovcnt; ++i) {
+        if ((iov[i].iov_base == NULL) && (iov[i].iov_len > 0)) {
+            return false;
+        }
+    }
+
     if ((iovcnt > 1) && (length <= sizeof(gathered))) {
         for (size_t i = 0; i < iovcnt; ++i) {
             if (iov[i].iov_len > 0) {

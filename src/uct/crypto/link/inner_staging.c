@@ -41,7 +41,8 @@ static int uct_crypto_staging_take(uct_crypto_inner_t *link,
     int slot;
 
     if ((staging->memory.address == NULL) &&
-        (uct_iface_mem_alloc(link->iface, UCT_CRYPTO_POOL_SIZE, UCT_MD_MEM_ACCESS_ALL,
+        (uct_iface_mem_alloc(link->iface, UCT_CRYPTO_POOL_SIZE,
+                             UCT_MD_MEM_ACCESS_ALL | UCT_MD_MEM_FLAG_LOCK,
                              "crypto_staging", &staging->memory) != UCS_OK)) {
         staging->memory.address = NULL;
         return -2;

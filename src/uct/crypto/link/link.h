@@ -48,8 +48,9 @@ typedef struct {
      * ended the stream, INVALID_PARAM if it broke the framing. */
     void (*ended)(void *owner, ucs_status_t status, const char *cause);
 
-    /* The link cannot accept a stream until another is closed. */
-    void (*starved)(void *user, const char *cause);
+    /* The link cannot accept a stream until another is closed. Returns whether one will
+     * be; if not, the link turns the caller away. */
+    bool (*starved)(void *user, const char *cause);
 
     /* The link dropped a message that belongs to no stream. */
     void (*stray)(void *user);

@@ -21,6 +21,7 @@ typedef struct {
     uct_crypto_link_t super;
     ucs_sys_event_set_t *event_set;
     uct_crypto_socket_t listener;
+    int spare_fd; /* given up to turn a caller away when there is no other */
     struct sockaddr_storage address;
     struct ifaddrs *host_addresses;
     uct_tcp_iface_config_t *config;   /* the user's UCX_TCP_* settings */
@@ -89,6 +90,7 @@ bool uct_crypto_socket_connect(uct_crypto_sock_t *link,
                                uct_crypto_socket_t *sock);
 bool uct_crypto_socket_accept(uct_crypto_sock_t *link, struct sockaddr_storage *peer,
                               uct_crypto_socket_t *sock);
+void uct_crypto_socket_turn_away(uct_crypto_sock_t *link);
 void uct_crypto_socket_close(uct_crypto_socket_t *sock);
 const char *uct_crypto_socket_explain(int error);
 

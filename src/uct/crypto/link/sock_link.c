@@ -3,6 +3,7 @@
 #include "sock.h"
 
 #include <linux/sockios.h>
+#include <sys/eventfd.h>
 
 #define UCT_CRYPTO_SOCK_FRAGMENT (480 * UCS_KBYTE)
 
@@ -105,9 +106,10 @@ static void uct_crypto_sock_accept(uct_crypto_sock_t *link)
     struct sockaddr_storage peer;
 
     if ((stream == NULL) || !uct_crypto_socket_accept(link, &peer, &stream->socket)) {
-        if ((errno == EMFILE) || (errno == ENFILE)) {
-            link->super.events->starved(link->super.user,
-                                        uct_crypto_socket_explain(errno));
+        if (((errno == EMFILE) || (errno == ENFILE)) &&
+            !link->super.events->starved(link->super.user,
+                                         uct_crypto_socket_explain(errno))) {
+            uct_crypto_socket_turn_away(link);
         }
         free(stream);
         return;
@@ -250,6 +252,7 @@ static void uct_crypto_sock_destroy(uct_crypto_link_t *super)
     uct_crypto_sock_t *link = uct_crypto_sock(super);
 
     uct_crypto_socket_close(&link->listener);
+    ucs_close_fd(&link->spare_fd);
     uct_crypto_sock_linger(link);
     uct_crypto_sock_timer_cleanup(link);
     ucs_event_set_cleanup(link->event_set);
@@ -368,7 +371,8 @@ ucs_status_t uct_crypto_sock_open(const uct_crypto_link_params_t *params,
         status = uct_crypto_sock_start(link, device);
     }
     if (status == UCS_OK) {
-        *link_p = &link->super;
+        link->spare_fd = eventfd(0, EFD_CLOEXEC);
+        *link_p        = &link->super;
         return UCS_OK;
     }
 

@@ -3,6 +3,7 @@
 #include "sock.h"
 
 #include <netinet/tcp.h>
+#include <sys/eventfd.h>
 
 #define UCT_CRYPTO_SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
@@ -182,6 +183,17 @@ bool uct_crypto_socket_accept(uct_crypto_sock_t *link, struct sockaddr_storage *
     return uct_crypto_socket_adopt(sock,
                                    accept4(link->listener.fd, (struct sockaddr *)peer,
                                            &length, UCT_CRYPTO_SOCKET_FLAGS));
+}
+
+/* A caller left in the listener's queue would wait for ever, and keep us awake. */
+void uct_crypto_socket_turn_away(uct_crypto_sock_t *link)
+{
+    int fd;
+
+    ucs_close_fd(&link->spare_fd);
+    fd = accept4(link->listener.fd, NULL, NULL, UCT_CRYPTO_SOCKET_FLAGS);
+    ucs_close_fd(&fd);
+    link->spare_fd = eventfd(0, EFD_CLOEXEC);
 }
 
 const char *uct_crypto_socket_explain(int error)

@@ -15,7 +15,8 @@ typedef struct {
 } uct_crypto_task_t;
 
 static const char uct_crypto_no_memory[] = "out of memory";
-static const char uct_crypto_no_cipher[] = "the cipher library failed";
+static const char uct_crypto_no_cipher[] =
+        "a message could not be sealed. Check that its buffer is not NULL";
 static const char uct_crypto_bad_record[] =
         "a record failed authentication, so the data was damaged or forged on "
         "the way. Check the network between the hosts";
@@ -66,6 +67,7 @@ void uct_crypto_pipe_cleanup(uct_crypto_pipe_t *pipe)
     uct_crypto_pipe_drain(pipe, &pipe->rx, 0);
     uct_crypto_flow_cleanup(&pipe->tx.flow);
     uct_crypto_flow_cleanup(&pipe->rx.flow);
+    uct_crypto_runner_reset(&pipe->pipeline->runner);
 }
 
 static void uct_crypto_pipe_fail(uct_crypto_pipe_t *pipe, const char *cause)
