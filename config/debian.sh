@@ -7,7 +7,7 @@ build_packages=(gcc g++ make autoconf automake libtool pkg-config dpkg-dev
 [[ $(uname -m) != x86_64 ]] || build_packages+=(libipsec-mb-dev)
 mpi_packages=(openmpi-bin libopenmpi-dev libibverbs-dev iproute2 hostname procps)
 test_packages=(libgtest-dev python3-venv clang-format clang-tidy shellcheck git
-    openssl hpcc mpich libmpich-dev)
+    openssl nftables hpcc mpich libmpich-dev)
 verbs_packages=(qemu-system-x86 kmod cpio xz-utils ibverbs-providers)
 
 need_packages() {

@@ -32,7 +32,16 @@ def tcp_segments(wire):
 
 def rdma_bytes(wire):
     """The data in RC's RDMA WRITE requests and RDMA READ responses."""
-    header_lengths = {6: 16, 7: 0, 8: 0, 10: 16, 13: 4, 14: 0, 15: 4, 16: 4}  # by opcode
+    header_lengths = {
+        6: 16,
+        7: 0,
+        8: 0,
+        10: 16,
+        13: 4,
+        14: 0,
+        15: 4,
+        16: 4,
+    }  # by opcode
     udp_bth_icrc = 8 + 12 + 4
     return sum(
         len(udp) - udp_bth_icrc - header_lengths[udp[8]]

@@ -263,4 +263,6 @@ def test_invalid_ucx_settings_do_not_stop_other_programs(home):
 def test_speed(home):
     output = run(TOOL, "speed").check().output
     assert re.match(r"auto picks (openssl|ipsecmb) ", output)
-    assert len(re.findall(r"^openssl +aes256gcm +1( +\d+\.\d\d){4}$", output, re.M)) == 2
+    assert (
+        len(re.findall(r"^openssl +aes256gcm +1( +\d+\.\d\d){4}$", output, re.M)) == 2
+    )

@@ -31,7 +31,9 @@ def check_stops(cluster, command, *phrases, **options):
 @pytest.mark.parametrize("wrapper", [ENCRYPTED, NAMED], ids=["run", "by-hand"])
 def test_no_key(cluster, key, wrapper):
     key.unlink()
-    check_stops(cluster, [*wrapper, *SEND], str(key), "No such file", "ucx-crypto keygen")
+    check_stops(
+        cluster, [*wrapper, *SEND], str(key), "No such file", "ucx-crypto keygen"
+    )
 
 
 def test_key_on_a_network_file_system(cluster):
@@ -170,12 +172,16 @@ def test_run_in_front_of_the_launcher(cluster):
     run(*ENCRYPTED, *line).check_stopped("not the ranks", "ucx-crypto run PROGRAM")
 
     # From a script it cannot be seen, but the ranks must not start without it.
-    result = run(*ENCRYPTED, "sh", "-c", '"$@"', "-", *line, watch=True, seconds=SECONDS)
+    result = run(
+        *ENCRYPTED, "sh", "-c", '"$@"', "-", *line, watch=True, seconds=SECONDS
+    )
     assert not result.check_stopped().on_wire()
 
 
 def test_mpi_library_that_is_preloaded_too(cluster):
-    library = re.search(r"/\S+/libmpi\.so\S*", run(*cluster.settings, "ldd", APP).output)[0]
+    library = re.search(
+        r"/\S+/libmpi\.so\S*", run(*cluster.settings, "ldd", APP).output
+    )[0]
     spawn = [APP, "spawn"]
     check_stops(cluster, [*env(LD_PRELOAD=library), *ENCRYPTED, *spawn], "Spawn")
     first = [*NAMED, f"LD_PRELOAD={library}:{PLUGIN}", *spawn]

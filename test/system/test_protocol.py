@@ -58,13 +58,19 @@ def psk_identity(hello):
 @pytest.mark.parametrize(
     ("cipher", "number", "key_length"), [("aes256gcm", 0, 32), ("aes128gcm", 1, 16)]
 )
-def test_opens_a_captured_stream_across_rekeys(cluster, home, cipher, number, key_length):
+def test_opens_a_captured_stream_across_rekeys(
+    cluster, home, cipher, number, key_length
+):
     settings = env(UCX_CRYPTO_REKEY="1m", UCX_CRYPTO_CIPHER=cipher)
-    result = cluster.job(*settings, *fault("reveal"), *ENCRYPTED, APP, "one-way", 4 * MIB)
+    result = cluster.job(
+        *settings, *fault("reveal"), *ENCRYPTED, APP, "one-way", 4 * MIB
+    )
     exported = (home / "secrets").read_bytes()
     assert len(exported) == 64
 
-    by_sender = {source[0]: s for (source, _), s in streams(result.check().wire).items()}
+    by_sender = {
+        source[0]: s for (source, _), s in streams(result.check().wire).items()
+    }
     initiator, acceptor = by_sender["10.77.0.2"], by_sender["10.77.0.1"]
     kind, _, hello = next(frames(initiator))
     assert kind == HANDSHAKE

@@ -40,7 +40,12 @@ def test_hpcc_passes_its_own_checks(cluster, home):
     wrapper = [*env(UCX_CRYPTO_REPORT="y"), *ENCRYPTED]
     result = cluster.job(*wrapper, "hpcc", watch=False, seconds=300).check_clean()
     summary = (home / "hpccoutf.txt").read_text()
-    for line in ("Success=1", "CommWorldProcs=2", "HPL_N=1000", "MPIRandomAccess_Errors=0"):
+    for line in (
+        "Success=1",
+        "CommWorldProcs=2",
+        "HPL_N=1000",
+        "MPIRandomAccess_Errors=0",
+    ):
         assert f"\n{line}\n" in summary
     assert "FAILED" not in summary
     assert [int(report["sealed"]) > 10 * MIB for report in result.reports] == [True] * 2
@@ -52,4 +57,6 @@ def test_mpich(cluster, scenario):
         pytest.skip("only Debian's MPICH is built on UCX")
 
     command = ["mpirun.mpich", "-hosts", "a,b", "-n", 2, *ENCRYPTED, f"{APP}-mpich"]
-    run(*command, scenario, 8 * MIB, watch=True).check_clean().check_wire(readable=False)
+    run(*command, scenario, 8 * MIB, watch=True).check_clean().check_wire(
+        readable=False
+    )

@@ -6,12 +6,27 @@
 #include <fstream>
 #include <list>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
+
+extern "C" int ucs_sys_max_open_files(void);
 
 namespace
 {
 
 constexpr size_t large = 16 << 20;
+
+// UCS remembers the limit that it sees first, and an eighth of it may be handshakes.
+const int remembered_descriptor_limit = [] {
+    rlimit real = {};
+
+    getrlimit(RLIMIT_NOFILE, &real);
+    const rlimit low = {16, real.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &low);
+    int limit = ucs_sys_max_open_files();
+    setrlimit(RLIMIT_NOFILE, &real);
+    return limit;
+}();
 
 bool link_is(const char *name)
 {
@@ -155,6 +170,78 @@ TEST_F(Transport, KeepsOneConnectionWhenBothDialAtOnce)
     EXPECT_TRUE(a.failed.empty() && b.failed.empty());
 }
 
+// More peers dial at once than may have a handshake under way.
+TEST_F(Transport, AdmitsACrowd)
+{
+    std::list<Peer> crowd(a.pairs_endpoints() ? 6 : 24);
+    std::list<Pending> requests;
+
+    ASSERT_EQ(remembered_descriptor_limit, 16);
+    for (Peer &peer : crowd) {
+        uct_ep_h ep = Peer::connect(peer, a).first;
+
+        requests.emplace_back(
+                [=] { return uct_ep_am_short(ep, Peer::am_id, 0, nullptr, 0); });
+        ASSERT_EQ(uct_ep_pending_add(ep, &requests.back(), 0), UCS_OK);
+    }
+    Peer::progress_until([&] { return a.inbox.size() == crowd.size(); });
+    for (Peer &peer : crowd) {
+        EXPECT_TRUE(peer.failed.empty());
+    }
+}
+
+TEST_F(Transport, SendsASmallMessageBehindALargeOneWithoutProgress)
+{
+    Bytes bulk(40000);
+    uct_iov_t iov = make_iov(bulk.data(), bulk.size());
+    Completion done;
+
+    if (link_is("tcp") || a.pairs_endpoints()) {
+        GTEST_SKIP() << "this inner transport needs the sender's progress itself";
+    }
+
+    exchange();
+    ASSERT_GE(uct_ep_am_zcopy(to_b, Peer::am_id, nullptr, 0, &iov, 1, 0, &done),
+              UCS_OK);
+    REQUIRE_OK(Peer::send(to_b, hello));
+    a.paused = true;
+    Peer::progress_until([&] { return b.inbox.size() == 2; });
+    EXPECT_EQ(b.inbox[1], hello);
+    a.paused = false;
+    REQUIRE_OK(Peer::flush(to_b));
+}
+
+// As when one thread sleeps and another starts a put.
+TEST_F(Transport, WakesASleeperForWorkThatCameAfterArming)
+{
+    Bytes source  = random_bytes(large, 4), target(large);
+    uct_iov_t iov = make_iov(source.data(), source.size());
+    pollfd event  = {-1, POLLIN, 0};
+    Completion done;
+
+    REQUIRE_OK(uct_iface_event_fd_get(a.iface, &event.fd));
+    exchange();
+    Peer::progress_until([&] {
+        return (uct_iface_event_arm(a.iface, UCT_EVENT_RECV) == UCS_OK) &&
+               (poll(&event, 1, 10) == 0);
+    });
+    ASSERT_EQ(uct_ep_put_zcopy(to_b, &iov, 1, (uintptr_t)target.data(), 0, &done),
+              UCS_INPROGRESS);
+
+    // From here on, a runs only when its descriptor says so.
+    a.paused = true;
+    Peer::progress_until([&] {
+        if (poll(&event, 1, 0) == 1) {
+            do {
+                uct_worker_progress(a.worker);
+                uct_worker_progress(b.worker);
+            } while (uct_iface_event_arm(a.iface, UCT_EVENT_RECV) != UCS_OK);
+        }
+        return done.calls > 0;
+    });
+    EXPECT_TRUE(target == source);
+}
+
 TEST_F(Transport, FlushesMessagesWithoutThePeer)
 {
     if (link_is("tcp")) {
@@ -269,9 +356,11 @@ TEST_F(Transport, ReportsAPeerThatLeavesAndServesTheOthers)
 
 TEST_F(Transport, TellsAnEndpointThatNeverSentOfABrokenChannel)
 {
-    uct_iov_t nothing = make_iov(nullptr, 10000);
+    uct_iov_t nothing    = make_iov(nullptr, 10000);
+    ucs_status_t flushed = UCS_OK;
     Completion done;
 
+    done.then = [&] { flushed = uct_ep_flush(to_b, 0, nullptr); };
     REQUIRE_OK(Peer::send(to_b, hello));
     Peer::progress_until([&] { return !b.inbox.empty(); });
     ASSERT_EQ(Peer::retry([&] {
@@ -283,6 +372,7 @@ TEST_F(Transport, TellsAnEndpointThatNeverSentOfABrokenChannel)
     EXPECT_EQ(b.failed, std::vector<uct_ep_h>{to_a});
     EXPECT_EQ(b.inbox.size(), 1U);
     EXPECT_NE(done.status, UCS_OK);
+    EXPECT_LT(flushed, UCS_OK) << "a flush from a completion must fail at once";
 }
 
 TEST_F(Transport, WakesASleepingReceiver)

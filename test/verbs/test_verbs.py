@@ -68,7 +68,13 @@ def test_all_to_all_of_four_ranks(cluster, threads, slots):
 @workers
 @pytest.mark.parametrize(
     ("test", "size"),
-    [("tag_lat", 8), ("tag_bw", MIB), ("ucp_put_bw", MIB), ("ucp_get", MIB), ("ucp_fadd", 8)],
+    [
+        ("tag_lat", 8),
+        ("tag_bw", MIB),
+        ("ucp_put_bw", MIB),
+        ("ucp_get", MIB),
+        ("ucp_fadd", 8),
+    ],
 )
 def test_perftest_ucp(cluster, test, size, threads):
     reports = check_perftest(cluster, encrypted(threads), ["-t", test], size, 10)
@@ -76,9 +82,20 @@ def test_perftest_ucp(cluster, test, size, threads):
 
 
 @workers
-@pytest.mark.parametrize(("test", "layout", "size"), [("am_lat", "short", 8), ("am_bw", "zcopy", 65536)])
+@pytest.mark.parametrize(
+    ("test", "layout", "size"), [("am_lat", "short", 8), ("am_bw", "zcopy", 65536)]
+)
 def test_perftest_uct(cluster, fabric, test, layout, size, threads):
-    arguments = ["-t", test, "-x", "crypto", "-d", fabric[1].split(",")[0], "-D", layout]
+    arguments = [
+        "-t",
+        test,
+        "-x",
+        "crypto",
+        "-d",
+        fabric[1].split(",")[0],
+        "-D",
+        layout,
+    ]
     check_perftest(cluster, encrypted(threads), arguments, size, 50)
 
 
@@ -116,7 +133,9 @@ def test_no_secret_is_in_registered_memory(cluster, scenario, threads):
 
 
 def test_rc_with_no_device_to_wire_it_up(cluster, fabric):
-    settings = env(UCX_NET_DEVICES=fabric[1].split(",")[0], UCX_CRYPTO_TLS="rc_verbs,sock")
+    settings = env(
+        UCX_NET_DEVICES=fabric[1].split(",")[0], UCX_CRYPTO_TLS="rc_verbs,sock"
+    )
     result = cluster.job(*settings, *ENCRYPTED, APP, "p2p", 1000, seconds=SECONDS)
     result.check_stopped("Add an Ethernet or IPoIB device", "UCX_NET_DEVICES")
 

@@ -42,6 +42,9 @@ typedef struct {
     unsigned generation;       /* of the process that opened the iface */
     bool abort_on_error;
     bool closing;
+    bool armed; /* the user may be asleep on the event descriptor */
+    bool woken;
+    int wake_fd;     /* is part of that descriptor */
     unsigned events; /* what the user has seen in this progress call */
 
     uct_crypto_table_t peers; /* by id: the connection that new endpoints join */
@@ -56,6 +59,7 @@ typedef struct {
 } uct_crypto_iface_t;
 
 typedef enum {
+    UCT_CRYPTO_CONN_BACKOFF, /* initiator only: waits to dial again */
     UCT_CRYPTO_CONN_HANDSHAKE,
     UCT_CRYPTO_CONN_AWAIT_READY, /* initiator only */
     UCT_CRYPTO_CONN_OPEN,
@@ -94,6 +98,7 @@ struct uct_crypto_conn {
     bool is_initiator;
     uct_crypto_ep_t *pair; /* the only endpoint, on a link that pairs them */
     uint64_t peer_id;
+    ucs_time_t due; /* to dial; for a stranger, to have finished */
     uct_crypto_handshake_t *handshake;
     const char *cause;        /* of the end */
     ucs_status_t link_status; /* once the link has ended the stream */
@@ -123,7 +128,7 @@ struct uct_crypto_ep {
     uint64_t id; /* the iface's, or its own if it is one of a pair */
     uint64_t peer_id;
     ucs_status_t status;
-    unsigned dials;
+    unsigned retries; /* since it last had an open connection */
     ucs_queue_head_t pending;
     ucs_list_link_t in_iface;
     ucs_list_link_t list;
@@ -156,9 +161,15 @@ static inline bool uct_crypto_iface_is_inherited(const uct_crypto_iface_t *iface
     return iface->generation != uct_crypto_generation;
 }
 
+/* For work that one thread starts while another sleeps. */
+void uct_crypto_iface_wake(uct_crypto_iface_t *iface);
+
 static inline void uct_crypto_conn_schedule(uct_crypto_conn_t *conn)
 {
     uct_crypto_list_join(&conn->iface->work, &conn->work);
+    if (ucs_unlikely(conn->iface->armed)) {
+        uct_crypto_iface_wake(conn->iface);
+    }
 }
 
 /* Call after each use of the pipe. */
@@ -232,6 +243,7 @@ void uct_crypto_set_am_ops(uct_iface_ops_t *ops);
 
 /* crypto_connect.c: from the first send or the accept, to OPEN */
 void uct_crypto_ep_join(uct_crypto_ep_t *ep);
+void uct_crypto_conn_dial(uct_crypto_conn_t *conn);
 bool uct_crypto_conn_accept(void *iface, uct_crypto_stream_t *stream,
                             uct_crypto_route_t *route);
 void uct_crypto_conn_shake(uct_crypto_conn_t *conn, const uint8_t *frame,

@@ -15,11 +15,14 @@ static ucs_status_t uct_crypto_am_check(uct_crypto_ep_t *ep, uint8_t id, size_t 
     return uct_crypto_ep_ready(ep);
 }
 
-/* A record that could not be sent ends the connection, and is reported so. */
+/* The caller is told that the message has gone and may not call progress again, so it
+ * cannot wait behind the workers. A record that could not be sent ends the connection,
+ * and is reported so. */
 static void uct_crypto_am_send(uct_crypto_ep_t *ep, const struct iovec *pieces,
                                size_t count, size_t length)
 {
     uct_crypto_pipe_send(&ep->conn->pipe, pieces, count, length + 1);
+    uct_crypto_pipe_drain(&ep->conn->pipe, &ep->conn->pipe.tx, 0);
     uct_crypto_conn_watch_pipe(ep->conn);
 }
 

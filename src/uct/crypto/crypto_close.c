@@ -3,8 +3,8 @@
 #include "crypto.h"
 #include "crypto_log.h"
 
-/* An evicted initiator dials again, but not for ever. */
-#define UCT_CRYPTO_MAX_DIALS 200
+/* With the longest pause between them, about a minute. */
+#define UCT_CRYPTO_MAX_RETRIES 600
 
 #define UCT_CRYPTO_COMPLAINT_SEC 10.0
 
@@ -92,7 +92,7 @@ static bool uct_crypto_conn_may_retry(uct_crypto_conn_t *conn)
     uct_crypto_ep_t *ep;
 
     ucs_list_for_each(ep, &conn->eps, list) {
-        if (++ep->dials > UCT_CRYPTO_MAX_DIALS) {
+        if (++ep->retries > UCT_CRYPTO_MAX_RETRIES) {
             return false;
         }
     }
@@ -193,6 +193,10 @@ void uct_crypto_conn_finish(uct_crypto_conn_t *conn)
             if (!ucs_queue_is_empty(&ep->pending)) {
                 uct_crypto_ep_join(ep);
             }
+            if (ep->status != UCS_OK) {
+                uct_iface_handle_ep_err(ep->super.super.iface, &ep->super.super,
+                                        ep->status);
+            }
         }
     } else if (conn->state == UCT_CRYPTO_CONN_CLOSED) {
         uct_crypto_conn_finish_closed(conn);
@@ -227,8 +231,7 @@ void uct_crypto_iface_close_conns(uct_crypto_iface_t *iface)
     iface->closing = true;
     while (!ucs_list_is_empty(&iface->conns)) {
         conn = ucs_list_head(&iface->conns, uct_crypto_conn_t, list);
-        if ((conn->state == UCT_CRYPTO_CONN_OPEN) &&
-            !uct_crypto_iface_pairs_eps(iface)) {
+        if ((conn->state == UCT_CRYPTO_CONN_OPEN) && iface->link->says_goodbye) {
             uct_crypto_conn_signal(conn, UCT_CRYPTO_MSG_CLOSE);
             uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
         }

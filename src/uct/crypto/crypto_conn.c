@@ -79,7 +79,7 @@ static void uct_crypto_iface_stray(void *arg)
 {
     uct_crypto_iface_t *iface = arg;
 
-    ++iface->pipeline.counters.rejected;
+    iface->pipeline.counters.rejected += !iface->closing;
 }
 
 const uct_crypto_link_events_t uct_crypto_link_events = {
@@ -109,6 +109,8 @@ void uct_crypto_conn_progress(uct_crypto_conn_t *conn)
 
     if (conn->state > UCT_CRYPTO_CONN_OPEN) {
         uct_crypto_conn_finish(conn);
+    } else if (conn->state == UCT_CRYPTO_CONN_BACKOFF) {
+        uct_crypto_conn_dial(conn);
     } else if (conn->state == UCT_CRYPTO_CONN_OPEN) {
         uct_crypto_conn_complete_waiters(conn);
         uct_crypto_conn_dispatch(conn);

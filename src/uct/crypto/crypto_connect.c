@@ -6,25 +6,27 @@
  * 64 KiB. */
 #define UCT_CRYPTO_MAX_STRANGERS ucs_min(256, ucs_sys_max_open_files() / 8)
 
+#define UCT_CRYPTO_HANDSHAKE_SEC 5.0
+
+/* The pause before dialling again doubles each time. */
+#define UCT_CRYPTO_FIRST_PAUSE_USEC 200
+#define UCT_CRYPTO_MAX_PAUSE_USEC   100000
+
 static atomic_int uct_crypto_num_strangers;
 
-/* A busy peer looks like a stranger, so any may go; a peer will dial again. The first
- * to go are those that have not shown a valid hello. */
+/* A busy peer looks like a stranger, so any may go; a peer will dial again. But one
+ * that has shown a valid hello gets time to finish, or in a crowd none ever would. */
 static bool uct_crypto_iface_evict(uct_crypto_iface_t *iface)
 {
-    uct_crypto_conn_t *conn, *victim = NULL;
+    uct_crypto_conn_t *conn;
 
     ucs_list_for_each(conn, &iface->strangers, stranger) {
-        if ((victim == NULL) ||
-            ((victim->handshake != NULL) && (conn->handshake == NULL))) {
-            victim = conn;
+        if ((conn->handshake == NULL) || (ucs_get_time() > conn->due)) {
+            uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_RETRY, NULL);
+            return true;
         }
     }
-
-    if (victim != NULL) {
-        uct_crypto_conn_end(victim, UCT_CRYPTO_CONN_RETRY, NULL);
-    }
-    return victim != NULL;
+    return false;
 }
 
 static uct_crypto_conn_t *uct_crypto_conn_new(uct_crypto_iface_t *iface,
@@ -51,28 +53,39 @@ static uct_crypto_conn_t *uct_crypto_conn_new(uct_crypto_iface_t *iface,
     return conn;
 }
 
-static void uct_crypto_conn_dial(uct_crypto_conn_t *conn, uct_crypto_ep_t *ep)
+/* Dials once the time has come, for the first of the connection's endpoints. */
+void uct_crypto_conn_dial(uct_crypto_conn_t *conn)
 {
     uct_crypto_iface_t *iface = conn->iface;
     const char *cause         = "out of memory";
+    uct_crypto_ep_t *ep;
 
-    conn->is_initiator = true;
-    conn->peer_id      = ep->peer_id;
+    if (ucs_list_is_empty(&conn->eps)) {
+        uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_RETRY, NULL);
+        return;
+    }
+
+    if (ucs_get_time() < conn->due) {
+        uct_crypto_conn_schedule(conn);
+        return;
+    }
+
+    ep              = ucs_list_head(&conn->eps, uct_crypto_ep_t, list);
+    conn->state     = UCT_CRYPTO_CONN_HANDSHAKE;
     conn->handshake = uct_crypto_handshake_initiate(iface->process->credentials, ep->id,
                                                     ep->peer_id);
-    if ((conn->handshake != NULL) &&
-        uct_crypto_table_set(&iface->peers, conn->peer_id, conn)) {
+    if (conn->handshake != NULL) {
         conn->pipe.stream = iface->link->ops->dial(ep->route, conn, &cause);
     }
 
-    if (conn->pipe.stream == NULL) {
+    if (conn->pipe.stream != NULL) {
+        uct_crypto_conn_shake(conn, NULL, 0);
+    } else {
         /* A stranger may hold the descriptor that we lack. */
         uct_crypto_conn_end(conn,
                             uct_crypto_iface_evict(iface) ? UCT_CRYPTO_CONN_RETRY
                                                           : UCT_CRYPTO_CONN_LOST,
                             cause);
-    } else {
-        uct_crypto_conn_shake(conn, NULL, 0);
     }
 }
 
@@ -80,16 +93,31 @@ void uct_crypto_ep_join(uct_crypto_ep_t *ep)
 {
     uct_crypto_iface_t *iface = uct_crypto_ep_iface(ep);
     uct_crypto_conn_t *conn   = uct_crypto_table_get(&iface->peers, ep->peer_id);
+    unsigned long pause_usec  = UCS_MASK(ucs_min(ep->retries, 16)) *
+                               UCT_CRYPTO_FIRST_PAUSE_USEC;
 
-    if (conn == NULL) {
-        conn = uct_crypto_conn_new(iface, ep);
-        if (conn == NULL) {
-            ep->status = UCS_ERR_NO_MEMORY;
-            return;
-        }
-        uct_crypto_conn_dial(conn, ep);
+    if (conn != NULL) {
+        uct_crypto_ep_attach(ep, conn);
+        return;
     }
+
+    conn = uct_crypto_conn_new(iface, ep);
+    if (conn == NULL) {
+        ep->status = UCS_ERR_NO_MEMORY;
+        return;
+    }
+
+    /* Outside the table, a connection is only not shared. */
+    conn->is_initiator = true;
+    conn->peer_id      = ep->peer_id;
+    conn->due          = (pause_usec == 0)
+                                 ? 0
+                                 : ucs_get_time() +
+                                  ucs_time_from_usec(ucs_min(
+                                                   pause_usec, UCT_CRYPTO_MAX_PAUSE_USEC));
+    uct_crypto_table_set(&iface->peers, conn->peer_id, conn);
     uct_crypto_ep_attach(ep, conn);
+    uct_crypto_conn_dial(conn);
 }
 
 void uct_crypto_conn_unlist_stranger(uct_crypto_conn_t *conn)
@@ -114,12 +142,11 @@ bool uct_crypto_conn_accept(void *arg, uct_crypto_stream_t *stream,
     uct_crypto_iface_t *iface = arg;
     uct_crypto_conn_t *conn;
 
-    if (iface->closing) {
+    /* Other ifaces' strangers do not keep out this one's first. */
+    if (iface->closing ||
+        ((uct_crypto_num_strangers >= UCT_CRYPTO_MAX_STRANGERS) &&
+         !ucs_list_is_empty(&iface->strangers) && !uct_crypto_iface_evict(iface))) {
         return false;
-    }
-
-    if (uct_crypto_num_strangers >= UCT_CRYPTO_MAX_STRANGERS) {
-        uct_crypto_iface_evict(iface);
     }
 
     conn = uct_crypto_conn_new(iface, (route != NULL) ? route->owner : NULL);
@@ -127,6 +154,8 @@ bool uct_crypto_conn_accept(void *arg, uct_crypto_stream_t *stream,
         return false;
     }
 
+    conn->state       = UCT_CRYPTO_CONN_HANDSHAKE;
+    conn->due         = ucs_get_time() + ucs_time_from_sec(UCT_CRYPTO_HANDSHAKE_SEC);
     conn->pipe.stream = stream;
     stream->owner     = conn;
     ucs_list_add_tail(&iface->strangers, &conn->stranger);
@@ -157,7 +186,7 @@ static void uct_crypto_conn_admit(uct_crypto_conn_t *conn)
 
     if ((rival != NULL) && (rival->state < UCT_CRYPTO_CONN_OPEN) &&
         (own_id != conn->peer_id)) {
-        if (own_id < conn->peer_id) {
+        if ((own_id < conn->peer_id) && (rival->state != UCT_CRYPTO_CONN_BACKOFF)) {
             uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_RETRY, NULL);
             return;
         }

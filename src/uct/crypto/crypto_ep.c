@@ -14,7 +14,7 @@ static UCS_CLASS_INIT_FUNC(uct_crypto_ep_t, const uct_ep_params_t *params)
     self->id      = 0;
     self->peer_id = 0;
     self->status  = UCS_OK;
-    self->dials   = 0;
+    self->retries = 0;
     ucs_queue_head_init(&self->pending);
     ucs_list_head_init(&self->list);
     ucs_list_head_init(&self->blocked);
@@ -176,6 +176,7 @@ static bool uct_crypto_ep_dispatch(uct_crypto_conn_t *conn, uct_crypto_ep_t *ep)
     uct_pending_req_t *req = uct_crypto_ep_pending_pull(ep);
     ucs_status_t status;
 
+    ep->retries       = 0;
     conn->dispatching = ep;
     status            = req->func(req);
     if (conn->dispatching == NULL) {
@@ -226,7 +227,7 @@ static ucs_status_t uct_crypto_ep_flush(uct_ep_h tl_ep, unsigned flags,
     }
 
     /* A peer that closed in good order has had all that it wanted. */
-    if (conn == NULL) {
+    if ((conn == NULL) || (ep->status != UCS_OK)) {
         return (ep->status == UCS_ERR_NOT_CONNECTED) ? UCS_OK : ep->status;
     }
 

@@ -2,6 +2,7 @@
 
 #include "crypto.h"
 
+#include <sys/eventfd.h>
 #include <ucp/guard.h>
 #include <ucs/algorithm/crc.h>
 
@@ -20,6 +21,12 @@ static unsigned uct_crypto_iface_progress(uct_iface_h tl_iface)
         return 0;
     }
 
+    if (ucs_unlikely(iface->woken)) {
+        eventfd_read(iface->wake_fd, &(eventfd_t){0});
+    }
+
+    iface->armed  = false;
+    iface->woken  = false;
     iface->events = 0;
     iface->link->ops->progress(iface->link);
 
@@ -48,8 +55,17 @@ static ucs_status_t uct_crypto_iface_event_arm(uct_iface_h tl_iface, unsigned ev
         return UCS_OK;
     }
 
-    status = iface->link->ops->arm(iface->link, events);
-    return ucs_list_is_empty(&iface->work) ? status : UCS_ERR_BUSY;
+    status       = iface->link->ops->arm(iface->link, events);
+    status       = ucs_list_is_empty(&iface->work) ? status : UCS_ERR_BUSY;
+    iface->armed = (status == UCS_OK);
+    return status;
+}
+
+void uct_crypto_iface_wake(uct_crypto_iface_t *iface)
+{
+    iface->armed = false;
+    iface->woken = true;
+    eventfd_write(iface->wake_fd, 1);
 }
 
 static ucs_status_t uct_crypto_iface_flush(uct_iface_h tl_iface, unsigned flags,
@@ -102,6 +118,7 @@ static ucs_status_t uct_crypto_iface_open_link(uct_crypto_iface_t *iface,
             .tl    = uct_crypto_md_find_tl(md, params->mode.device.dev_name, &is_sock),
             .async = iface->super.worker->async,
             .iface_params = params,
+            .wake_fd      = iface->wake_fd,
             .depth        = iface->pipeline.window,
             .slots        = iface->process->settings->staging_slots};
     const char *name;
@@ -132,6 +149,8 @@ static void uct_crypto_iface_init_state(uct_crypto_iface_t *iface)
     iface->peers          = (uct_crypto_table_t){0};
     iface->closing        = false;
     iface->next_complaint = 0;
+    iface->armed          = false;
+    iface->woken          = false;
     ucs_list_head_init(&iface->conns);
     ucs_list_head_init(&iface->strangers);
     ucs_list_head_init(&iface->work);
@@ -177,9 +196,16 @@ static UCS_CLASS_INIT_FUNC(uct_crypto_iface_t, uct_md_h md, uct_worker_h worker,
         goto err_cleanup_ops;
     }
 
+    self->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (self->wake_fd < 0) {
+        ucs_error("crypto: eventfd() failed: %m");
+        status = UCS_ERR_IO_ERROR;
+        goto err_put_scratch;
+    }
+
     status = uct_crypto_iface_open_link(self, params);
     if (status != UCS_OK) {
-        goto err_put_scratch;
+        goto err_close_wake_fd;
     }
 
     uct_crypto_iface_describe(self);
@@ -187,6 +213,8 @@ static UCS_CLASS_INIT_FUNC(uct_crypto_iface_t, uct_md_h md, uct_worker_h worker,
     ucp_crypto_guard_iface_opened();
     return UCS_OK;
 
+err_close_wake_fd:
+    close(self->wake_fd);
 err_put_scratch:
     uct_crypto_buf_put(self->scratch);
 err_cleanup_ops:
@@ -200,6 +228,7 @@ static UCS_CLASS_CLEANUP_FUNC(uct_crypto_iface_t)
 {
     uct_crypto_iface_close_conns(self);
     self->link->ops->destroy(self->link);
+    close(self->wake_fd);
     uct_crypto_tally_end(&self->tally);
     uct_crypto_table_cleanup(&self->peers);
     uct_crypto_buf_put(self->scratch);

@@ -9,6 +9,8 @@
 #include "link.h"
 #include "table.h"
 
+#include <ucs/sys/event_set.h>
+
 /*
  * Active message ids on the inner transport. Each message starts with the
  * receiver's 64-bit id for the stream. None is authenticated: like TCP's own
@@ -66,6 +68,7 @@ struct uct_crypto_inner {
     uct_worker_h worker; /* ours, so that callbacks come only in our progress */
     uct_iface_h iface;
     uct_iface_attr_t attr;
+    ucs_sys_event_set_t *event_set; /* NULL if the inner iface has no descriptor */
     const char *name;
     char device[UCT_DEVICE_NAME_MAX];
 
@@ -75,6 +78,8 @@ struct uct_crypto_inner {
     ucs_list_link_t chores;  /* routes that have failed or are closing */
     ucs_list_link_t stalled; /* streams whose arrivals may advance */
     unsigned busy_rounds;
+    uint64_t closed_ids[64]; /* the latest; messages to them may be on their way */
+    unsigned num_closed;
 
     uct_crypto_fetch_mode_t fetch_mode;
     bool may_stage;
@@ -116,6 +121,7 @@ struct uct_crypto_inner_stream {
     ucs_queue_head_t arrivals; /* a read in progress, and all that follows it */
     ucs_list_link_t stalled;
 
+    ucs_time_t next_check;
     bool pool_sent;
     uint32_t lent; /* our slots that the peer has yet to read */
     bool pool_known;

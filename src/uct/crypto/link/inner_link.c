@@ -3,6 +3,7 @@
 #include "inner.h"
 
 #define UCT_CRYPTO_INNER_LINGER_SEC 0.2
+#define UCT_CRYPTO_INNER_CHECK_SEC  1.0
 
 static void uct_crypto_inner_progress(uct_crypto_link_t *super)
 {
@@ -70,14 +71,6 @@ static bool uct_crypto_inner_sent(uct_crypto_stream_t *stream)
     return ucs_queue_is_empty(&uct_crypto_inner_stream(stream)->route->backlog);
 }
 
-static ucs_status_t uct_crypto_inner_flush(uct_crypto_stream_t *super)
-{
-    uct_crypto_inner_stream_t *stream = uct_crypto_inner_stream(super);
-
-    return (stream->lent != 0) ? UCS_INPROGRESS
-                               : uct_crypto_inner_route_flush(stream->route);
-}
-
 static void uct_crypto_inner_check(uct_crypto_stream_t *super)
 {
     uct_crypto_inner_route_t *route = uct_crypto_inner_stream(super)->route;
@@ -86,6 +79,35 @@ static void uct_crypto_inner_check(uct_crypto_stream_t *super)
         uct_crypto_inner_route_ready(route)) {
         uct_ep_check(route->ep, 0, NULL);
     }
+}
+
+static ucs_status_t uct_crypto_inner_flush(uct_crypto_stream_t *super)
+{
+    uct_crypto_inner_stream_t *stream = uct_crypto_inner_stream(super);
+
+    if (stream->lent == 0) {
+        return uct_crypto_inner_route_flush(stream->route);
+    }
+
+    if (super->link->says_goodbye) {
+        return UCS_INPROGRESS;
+    }
+
+    /* The peer may have left without reading our slots, and would not say so. */
+    if (ucs_get_time() > stream->next_check) {
+        stream->next_check = ucs_get_time() +
+                             ucs_time_from_sec(UCT_CRYPTO_INNER_CHECK_SEC);
+        uct_crypto_inner_check(super);
+    }
+    return UCS_ERR_BUSY;
+}
+
+static void uct_crypto_inner_close_iface(uct_crypto_inner_t *link)
+{
+    if (link->event_set != NULL) {
+        ucs_event_set_cleanup(link->event_set);
+    }
+    uct_iface_close(link->iface);
 }
 
 static void uct_crypto_inner_destroy(uct_crypto_link_t *super)
@@ -99,7 +121,7 @@ static void uct_crypto_inner_destroy(uct_crypto_link_t *super)
     }
     uct_crypto_inner_do_chores(link, true);
 
-    uct_iface_close(link->iface);
+    uct_crypto_inner_close_iface(link);
     uct_worker_destroy(link->worker);
     uct_crypto_staging_cleanup(link);
     uct_crypto_table_cleanup(&link->streams);
@@ -194,9 +216,35 @@ static ucs_status_t uct_crypto_inner_describe(uct_crypto_inner_t *link)
                                     UCT_IFACE_FLAG_EVENT_SEND_COMP)) {
         attr->cap.event_flags = 0;
     }
-    return (attr->cap.event_flags & UCT_IFACE_FLAG_EVENT_FD)
-                   ? uct_iface_event_fd_get(link->iface, &link->super.event_fd)
-                   : UCS_OK;
+
+    /* An rc peer is gone with its endpoint. dc without error handling, which is what
+     * its shared-initiator policies give, ends the process on a failed send. */
+    link->super.says_goodbye =
+            !uct_crypto_inner_is_paired(link) &&
+            ((strncmp(link->name, "dc_", 3) != 0) ||
+             (attr->cap.flags & UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE));
+    return UCS_OK;
+}
+
+static ucs_status_t uct_crypto_inner_join_events(uct_crypto_inner_t *link, int wake_fd)
+{
+    int fds[] = {wake_fd, -1};
+    ucs_status_t status;
+
+    if (!(link->super.attr.cap.event_flags & UCT_IFACE_FLAG_EVENT_FD)) {
+        return UCS_OK;
+    }
+
+    status = uct_iface_event_fd_get(link->iface, &fds[1]);
+    if (status == UCS_OK) {
+        status = ucs_event_set_create(&link->event_set);
+    }
+    for (size_t i = 0; (i < ucs_static_array_size(fds)) && (status == UCS_OK); ++i) {
+        status = ucs_event_set_add(link->event_set, fds[i], UCS_EVENT_SET_EVREAD, NULL);
+    }
+    return (status == UCS_OK)
+                   ? ucs_event_set_fd_get(link->event_set, &link->super.event_fd)
+                   : status;
 }
 
 ucs_status_t uct_crypto_inner_open(const uct_crypto_link_params_t *params,
@@ -237,6 +285,9 @@ ucs_status_t uct_crypto_inner_open(const uct_crypto_link_params_t *params,
 
     status = uct_crypto_inner_describe(link);
     if (status == UCS_OK) {
+        status = uct_crypto_inner_join_events(link, params->wake_fd);
+    }
+    if (status == UCS_OK) {
         status = uct_crypto_inner_set_handlers(link);
     }
     if (status == UCS_OK) {
@@ -250,7 +301,7 @@ ucs_status_t uct_crypto_inner_open(const uct_crypto_link_params_t *params,
         return UCS_OK;
     }
 
-    uct_iface_close(link->iface);
+    uct_crypto_inner_close_iface(link);
 err_destroy_worker:
     uct_worker_destroy(link->worker);
 err_free:

@@ -14,6 +14,7 @@
 #define UCT_CRYPTO_STAGING_MIN (24 * UCS_KBYTE)
 
 #define UCT_CRYPTO_POOL_SIZE (UCT_CRYPTO_SLOTS * UCT_CRYPTO_SLOT_SIZE)
+#define UCT_CRYPTO_NO_POOL   (-2)
 
 /* Puts the body of a frame on a cache line. */
 #define UCT_CRYPTO_SLOT_OFFSET   (64 - UCT_CRYPTO_HEADER_LEN)
@@ -34,7 +35,7 @@ static uint64_t uct_crypto_slot_address(uint64_t pool, unsigned slot)
     return pool + (slot * UCT_CRYPTO_SLOT_SIZE) + UCT_CRYPTO_SLOT_OFFSET;
 }
 
-/* Returns a slot, or -1 if none is free, or -2 if there can be no pool. */
+/* Returns a slot, or -1 if none is free, or NO_POOL if its memory cannot be had. */
 static int uct_crypto_staging_take(uct_crypto_inner_t *link,
                                    uct_crypto_staging_t *staging)
 {
@@ -45,7 +46,7 @@ static int uct_crypto_staging_take(uct_crypto_inner_t *link,
                              UCT_MD_MEM_ACCESS_ALL | UCT_MD_MEM_FLAG_LOCK,
                              "crypto_staging", &staging->memory) != UCS_OK)) {
         staging->memory.address = NULL;
-        return -2;
+        return UCT_CRYPTO_NO_POOL;
     }
 
     /* The lowest, which is the likeliest to be in the cache. */
@@ -77,7 +78,7 @@ uct_crypto_buf_t *uct_crypto_staging_alloc(uct_crypto_stream_t *stream, size_t l
     if ((length >= UCT_CRYPTO_STAGING_MIN) && (length <= UCT_CRYPTO_SLOT_CAPACITY) &&
         link->may_stage) {
         slot            = uct_crypto_staging_take(link, &link->tx);
-        link->may_stage = (slot != -2);
+        link->may_stage = (slot != UCT_CRYPTO_NO_POOL);
     }
 
     if (slot < 0) {
@@ -215,25 +216,28 @@ static ucs_status_t uct_crypto_fetch_read(uct_crypto_inner_stream_t *stream,
     uct_crypto_inner_t *link = fetch->link;
     ucs_status_t status;
     uct_iov_t iov;
+    int slot;
 
-    if (fetch->local_slot < 0) {
-        fetch->local_slot = uct_crypto_staging_take(link, &link->rx);
-    }
-    if (fetch->local_slot == -2) {
-        return UCS_ERR_NO_MEMORY;
-    }
-    if ((fetch->local_slot < 0) || !uct_crypto_inner_route_ready(stream->route)) {
+    if (!uct_crypto_inner_route_ready(stream->route)) {
         return UCS_ERR_NO_RESOURCE;
     }
 
-    iov = (uct_iov_t){.buffer = uct_crypto_staging_data(&link->rx, fetch->local_slot),
-                      .length = fetch->super.end,
-                      .memh   = link->rx.memory.memh,
-                      .count  = 1};
+    slot = uct_crypto_staging_take(link, &link->rx);
+    if (slot < 0) {
+        return (slot == UCT_CRYPTO_NO_POOL) ? UCS_ERR_NO_MEMORY : UCS_ERR_NO_RESOURCE;
+    }
+
+    iov         = (uct_iov_t){.buffer = uct_crypto_staging_data(&link->rx, slot),
+                              .length = fetch->super.end,
+                              .memh   = link->rx.memory.memh,
+                              .count  = 1};
     fetch->read = (uct_completion_t){.func = uct_crypto_fetch_done, .count = 1};
     status      = uct_ep_get_zcopy(stream->route->ep, &iov, 1, address,
                                    stream->pool_rkey.rkey, &fetch->read);
-    if (!UCS_STATUS_IS_ERR(status)) {
+    if (UCS_STATUS_IS_ERR(status)) {
+        link->rx.free |= UCS_BIT(slot); /* what we lack may depend on this peer */
+    } else {
+        fetch->local_slot = slot;
         fetch->super.data = iov.buffer;
         fetch->super.refcount += (status == UCS_INPROGRESS);
     }

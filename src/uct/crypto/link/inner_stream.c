@@ -68,9 +68,9 @@ void uct_crypto_inner_close(uct_crypto_stream_t *super, bool linger)
     uct_crypto_inner_stream_t *stream = uct_crypto_inner_stream(super);
     uct_crypto_inner_t *link          = uct_crypto_inner(super->link);
 
-    /* When one end of a pair is destroyed, the other is usually gone too, and rc
-     * would retry for seconds. */
-    if (!stream->ended &&
+    /* END tells a peer that is still there of a failure. When one end of a pair is
+     * destroyed, the other is usually gone too, and rc would retry for seconds. */
+    if (!linger && !stream->ended &&
         (!uct_crypto_inner_is_paired(link) || (stream->route->super.owner != NULL))) {
         uct_crypto_inner_signal(stream, UCT_CRYPTO_INNER_END, "", 0);
     }
@@ -81,6 +81,8 @@ void uct_crypto_inner_close(uct_crypto_stream_t *super, bool linger)
         uct_crypto_buf_put(stream->partial);
     }
     uct_crypto_table_remove(&link->streams, stream->id, stream);
+    link->closed_ids[link->num_closed++ % ucs_static_array_size(link->closed_ids)] =
+            stream->id;
     ucs_list_del(&stream->list);
     uct_crypto_inner_route_put(stream->route);
     free(stream);
@@ -281,6 +283,16 @@ static bool uct_crypto_inner_on_end(uct_crypto_inner_stream_t *stream, uint8_t *
     return true;
 }
 
+static bool uct_crypto_inner_was_ours(const uct_crypto_inner_t *link, uint64_t id)
+{
+    for (size_t i = 0; i < ucs_static_array_size(link->closed_ids); ++i) {
+        if (link->closed_ids[i] == id) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A NULL handler stands for OPEN, the one message that has no stream yet. */
 static UCS_F_ALWAYS_INLINE ucs_status_t
 uct_crypto_inner_dispatch(uct_crypto_inner_t *link, uint8_t *data, size_t length,
@@ -303,8 +315,7 @@ uct_crypto_inner_dispatch(uct_crypto_inner_t *link, uint8_t *data, size_t length
     if ((stream == NULL) && (handler == NULL)) {
         uct_crypto_inner_accept(link, id, data, length);
     } else if ((stream == NULL) || (handler == NULL)) {
-        /* Both sides may close at once, so a late END is no stranger's. */
-        if (handler != uct_crypto_inner_on_end) {
+        if (!uct_crypto_inner_was_ours(link, id)) {
             link->super.events->stray(link->super.user);
         }
     } else if (!stream->ended && !handler(stream, data, length)) {

@@ -106,7 +106,8 @@ struct uct_crypto_link {
     void *user;
     uct_crypto_buffers_t *buffers;
     int event_fd;
-    size_t fragment; /* the best amount of bulk data per frame */
+    bool says_goodbye; /* it is safe, and of use, to send to a peer that may be gone */
+    size_t fragment;   /* the best amount of bulk data per frame */
 
     /* As a plaintext transport would describe itself. cap.am.max_bcopy is the
      * longest frame that ready() vouches for. */
@@ -121,6 +122,7 @@ typedef struct {
     const uct_tl_t *tl; /* that transport, as it was before it was hidden */
     ucs_async_context_t *async;
     const uct_iface_params_t *iface_params;
+    int wake_fd;    /* to be made part of the event descriptor */
     unsigned depth; /* fragments to keep in flight to one peer */
     unsigned slots; /* of each staging pool, up to UCT_CRYPTO_SLOTS */
 } uct_crypto_link_params_t;

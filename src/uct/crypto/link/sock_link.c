@@ -126,6 +126,10 @@ static void uct_crypto_sock_event(void *data, ucs_event_set_types_t events, void
     uct_crypto_sock_stream_t *stream = data;
     uct_crypto_sock_t *link          = arg;
 
+    if (data == link) {
+        return; /* the user's wake-up */
+    }
+
     if (stream == NULL) {
         /* Linux's accept() fails for want of a descriptor even with nobody
          * waiting, so take only the one that the event promises. */
@@ -303,7 +307,8 @@ static ucs_status_t uct_crypto_sock_describe(uct_crypto_sock_t *link,
     return uct_tcp_netif_caps(device, &attr->latency.c, &attr->bandwidth.shared);
 }
 
-static ucs_status_t uct_crypto_sock_start(uct_crypto_sock_t *link, const char *device)
+static ucs_status_t uct_crypto_sock_start(uct_crypto_sock_t *link, const char *device,
+                                          int wake_fd)
 {
     ucs_status_t status;
 
@@ -322,6 +327,10 @@ static ucs_status_t uct_crypto_sock_start(uct_crypto_sock_t *link, const char *d
     ucs_event_set_fd_get(link->event_set, &link->super.event_fd);
     status = ucs_event_set_add(link->event_set, link->listener.fd, UCS_EVENT_SET_EVREAD,
                                NULL);
+    if (status == UCS_OK) {
+        status = ucs_event_set_add(link->event_set, wake_fd, UCS_EVENT_SET_EVREAD,
+                                   link);
+    }
     if (status == UCS_OK) {
         status = uct_crypto_sock_timer_init(link);
     }
@@ -346,11 +355,12 @@ ucs_status_t uct_crypto_sock_open(const uct_crypto_link_params_t *params,
         return UCS_ERR_NO_MEMORY;
     }
 
-    *link = (uct_crypto_sock_t){.super = {.ops      = &uct_crypto_sock_ops,
-                                          .events   = params->events,
-                                          .user     = params->user,
-                                          .buffers  = params->buffers,
-                                          .fragment = UCT_CRYPTO_SOCK_FRAGMENT},
+    *link = (uct_crypto_sock_t){.super = {.ops          = &uct_crypto_sock_ops,
+                                          .events       = params->events,
+                                          .user         = params->user,
+                                          .buffers      = params->buffers,
+                                          .says_goodbye = true,
+                                          .fragment     = UCT_CRYPTO_SOCK_FRAGMENT},
                                 .lock  = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_head_init(&link->waiting);
     ucs_list_head_init(&link->lingering);
@@ -368,7 +378,7 @@ ucs_status_t uct_crypto_sock_open(const uct_crypto_link_params_t *params,
 
     status = uct_crypto_sock_describe(link, device);
     if (status == UCS_OK) {
-        status = uct_crypto_sock_start(link, device);
+        status = uct_crypto_sock_start(link, device, params->wake_fd);
     }
     if (status == UCS_OK) {
         link->spare_fd = eventfd(0, EFD_CLOEXEC);
