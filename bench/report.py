@@ -97,4 +97,5 @@ def render(suite: Suite, times: Times) -> str:
 def machine() -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     version = capture([TOOL, "--version"]).strip()
-    return f"{version}, on {cpu[1] if cpu else 'an unnamed CPU'}\n{capture([TOOL, 'speed'])}"
+    ciphers = capture([TOOL, "speed"])
+    return f"{version}, on {cpu[1] if cpu else 'an unnamed CPU'}\n{ciphers}"

@@ -201,8 +201,6 @@ def run_unit_tests(wrapper, build, *arguments, **settings):
         preload.insert(0, run("gcc", f"-print-file-name={runtime}").output.strip())
         # UCX's hooks and the sanitizers both want mmap and the signal handlers.
         settings |= {"UCX_MEM_EVENTS": "n", "UCX_HANDLE_ERRORS": "none"}
-        settings["TSAN_OPTIONS"] = f"suppressions={TOP}/test/unit/tsan.supp"
-        settings["LSAN_OPTIONS"] = f"suppressions={TOP}/test/unit/lsan.supp"
 
     command = [
         *("setarch", "-R"),  # ThreadSanitizer needs a known address space

@@ -87,7 +87,7 @@ def test_a_stranger_cannot_stop_a_job_that_has_no_descriptor_left(cluster, home)
 
 
 def test_a_lost_syn_while_both_sides_dial(cluster, home):
-    """Whichever side has the lower id turns the other away until its own SYN arrives."""
+    """The side with the lower id turns the other away until its own SYN arrives."""
     settings = env(UCX_TCP_PORT_RANGE=PORT, UCX_NET_DEVICES="eth0")
     rule = f"""
         table ip lossy {{ chain out {{ type filter hook output priority 0;

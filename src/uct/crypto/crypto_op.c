@@ -92,7 +92,9 @@ ucs_status_t uct_crypto_conn_wait(uct_crypto_conn_t *conn, uct_crypto_ep_t *ep,
                                  .is_flush = is_flush};
     uct_crypto_op_t *waiter;
 
-    if (uct_crypto_conn_has_reached(conn, &now)) {
+    /* After a flush, the caller may free the completions of earlier sends. */
+    if ((!is_flush || ucs_queue_is_empty(&conn->waiters)) &&
+        uct_crypto_conn_has_reached(conn, &now)) {
         return UCS_OK;
     }
 
