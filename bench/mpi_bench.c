@@ -9,7 +9,6 @@
 #include <mpi.h>
 
 static int rank, ranks, peer, leads;
-static double init_seconds;
 
 static void send_to_peer(int size)
 {
@@ -48,6 +47,7 @@ static int windowed(int size, int both_ways, int blocking)
         }
     }
 
+    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it ignores the count */
     MPI_Waitall(count, requests, statuses);
     (leads ? receive_from_peer : send_to_peer)(0);
     return window(size) * (both_ways ? 2 : 1);
@@ -156,6 +156,8 @@ static int agree(int more)
 
 int main(int argc, char **argv)
 {
+    const char *start = getenv("BENCH_START");
+
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
@@ -163,13 +165,14 @@ int main(int argc, char **argv)
     peer  = (rank + (ranks / 2)) % ranks;
 
     /* BENCH_START is the time, in seconds since 1970, before any wrapper ran. */
-    if (getenv("BENCH_START") != NULL) {
+    if (start != NULL) {
         struct timespec time;
+        double init_seconds;
 
         agree(1);
         clock_gettime(CLOCK_REALTIME, &time);
         init_seconds = (double)time.tv_sec + ((double)time.tv_nsec * 1e-9) -
-                       strtod(getenv("BENCH_START"), NULL);
+                       strtod(start, NULL);
         if (rank == 0) {
             printf("startup 0 %.1f\n", init_seconds * 1e6);
         }

@@ -30,13 +30,14 @@ static const char *const ucp_crypto_confinement[][2] = {
 char *ucp_crypto_read_tls(void)
 {
     static const char prefix[] = "UCX_TLS=";
+    const char *given          = getenv("UCX_TLS");
     char *text = NULL, *value = NULL, *line, *rest;
     ucp_config_t *config;
     size_t length;
     FILE *stream;
 
-    if (getenv("UCX_TLS") != NULL) {
-        return strdup(getenv("UCX_TLS"));
+    if (given != NULL) {
+        return strdup(given);
     }
 
     if (ucp_config_read(NULL, NULL, &config) != UCS_OK) {

@@ -347,10 +347,11 @@ static const struct {
 
 int main(int argc, char **argv)
 {
-    int i = 0;
+    const char *tls = getenv("MARKER_SETS_TLS");
+    int i           = 0;
 
-    if (getenv("MARKER_SETS_TLS") != NULL) {
-        setenv("UCX_TLS", getenv("MARKER_SETS_TLS"), 1);
+    if (tls != NULL) {
+        setenv("UCX_TLS", tls, 1);
     }
 
     MPI_Init(&argc, &argv);

@@ -39,7 +39,7 @@ public:
 
     void step()
     {
-        switch (random_() % 10) {
+        switch (random_() % 11) {
         case 0:
         case 1:
             return put();
@@ -49,6 +49,8 @@ public:
             return fence();
         case 4:
             return flush();
+        case 5:
+            return settle();
         default:
             return message();
         }
@@ -138,6 +140,17 @@ private:
         if (status != UCS_INPROGRESS) {
             REQUIRE_OK(status);
             request.done.func(&request.done);
+        }
+    }
+
+    // Every request completes by progress alone, with no later call to help it along.
+    void settle()
+    {
+        if (random_() % 4 == 0) {
+            Peer::progress_until([&] {
+                return std::all_of(requests_.begin(), requests_.end(),
+                                   [](const Request &r) { return r.done.calls > 0; });
+            });
         }
     }
 

@@ -211,6 +211,31 @@ TEST_F(Transport, SendsASmallMessageBehindALargeOneWithoutProgress)
     REQUIRE_OK(Peer::flush(to_b));
 }
 
+// The short message finishes the workers' jobs from inside the pending queue.
+TEST_F(Transport, CompletesLargeMessagesThatAPendingOneOvertakes)
+{
+    Bytes bulk(a.attr.cap.am.max_zcopy);
+    uct_iov_t iov = make_iov(bulk.data(), bulk.size());
+    Pending small([&] { return uct_ep_am_short(to_b, Peer::am_id, 0, nullptr, 0); });
+
+    exchange();
+    for (int round = 0; round < 20; ++round) {
+        Completion done;
+        size_t sent = 0;
+
+        for (ucs_status_t status = UCS_OK; (status >= 0) && (sent < 10);
+             sent += (status >= 0)) {
+            status = uct_ep_am_zcopy(to_b, Peer::am_id, nullptr, 0, &iov, 1, 0, &done);
+            done.count += (status == UCS_INPROGRESS);
+        }
+        sent += (uct_ep_pending_add(to_b, &small, 0) == UCS_OK);
+        Peer::progress_until(
+                [&] { return (done.count == 1) && (b.inbox.size() == sent); });
+        EXPECT_EQ(done.status, UCS_OK);
+        b.inbox.clear();
+    }
+}
+
 // As when one thread sleeps and another starts a put.
 TEST_F(Transport, WakesASleeperForWorkThatCameAfterArming)
 {

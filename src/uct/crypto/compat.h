@@ -17,10 +17,15 @@
 
 /* Symbols that only some releases export are weak, so that under the wrong UCX
  * the plugin still loads and can say what is wrong. */
+#ifdef HAVE_UCS_MPOOL_PARAMS_T
 #pragma weak ucs_mpool_params_reset
+#endif
+#ifdef HAVE_UCT_COMPONENT_T_RKEY_COMPARE
 #pragma weak uct_base_rkey_compare
+#endif
+#ifdef HAVE_UCT_IFACE_INTERNAL_OPS_T_IFACE_QUERY_V2
 #pragma weak uct_iface_base_query_v2
-#pragma weak uct_iface_scope_is_reachable
+#endif
 
 #ifdef HAVE_UCT_MD_ATTR_V2_T
 typedef uct_md_attr_v2_t uct_crypto_md_attr_t;
@@ -40,6 +45,7 @@ static inline void uct_crypto_md_attr_init(uct_crypto_md_attr_t *attr)
 }
 
 #if HAVE_DECL_UCT_IFACE_SCOPE_IS_REACHABLE
+#pragma weak uct_iface_scope_is_reachable
 #define uct_crypto_scope_is_reachable uct_iface_scope_is_reachable
 #else
 #define uct_crypto_scope_is_reachable(_iface, _params) true

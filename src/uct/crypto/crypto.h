@@ -180,6 +180,13 @@ static inline void uct_crypto_conn_watch_pipe(uct_crypto_conn_t *conn)
     }
 }
 
+/* Waits for the workers to seal what they have. That may complete operations. */
+static inline void uct_crypto_conn_finish_sealing(uct_crypto_conn_t *conn)
+{
+    uct_crypto_conn_watch_pipe(conn);
+    uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
+}
+
 /* Whether an endpoint may send now. */
 static inline bool uct_crypto_conn_ready(uct_crypto_conn_t *conn)
 {

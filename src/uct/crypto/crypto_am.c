@@ -22,8 +22,7 @@ static void uct_crypto_am_send(uct_crypto_ep_t *ep, const struct iovec *pieces,
                                size_t count, size_t length)
 {
     uct_crypto_pipe_send(&ep->conn->pipe, pieces, count, length + 1);
-    uct_crypto_pipe_drain(&ep->conn->pipe, &ep->conn->pipe.tx, 0);
-    uct_crypto_conn_watch_pipe(ep->conn);
+    uct_crypto_conn_finish_sealing(ep->conn);
 }
 
 static ucs_status_t uct_crypto_ep_am_short(uct_ep_h tl_ep, uint8_t id, uint64_t header,

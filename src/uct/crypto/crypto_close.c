@@ -216,7 +216,7 @@ void uct_crypto_ep_close_pair(uct_crypto_ep_t *ep)
     ucs_list_for_each(conn, &uct_crypto_ep_iface(ep)->conns, list) {
         if (conn->pair == ep) {
             /* No worker may go on reading memory for the peer's gets. */
-            uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
+            uct_crypto_conn_finish_sealing(conn);
             uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_CLOSED, NULL);
             conn->pair = NULL;
         }
@@ -225,15 +225,14 @@ void uct_crypto_ep_close_pair(uct_crypto_ep_t *ep)
 
 void uct_crypto_iface_close_conns(uct_crypto_iface_t *iface)
 {
-    uct_crypto_conn_t *conn;
+    uct_crypto_conn_t *conn, *next;
     uct_crypto_ep_t *ep;
 
     iface->closing = true;
-    while (!ucs_list_is_empty(&iface->conns)) {
-        conn = ucs_list_head(&iface->conns, uct_crypto_conn_t, list);
+    ucs_list_for_each_safe(conn, next, &iface->conns, list) {
         if ((conn->state == UCT_CRYPTO_CONN_OPEN) && iface->link->says_goodbye) {
             uct_crypto_conn_signal(conn, UCT_CRYPTO_MSG_CLOSE);
-            uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
+            uct_crypto_conn_finish_sealing(conn);
         }
 
         uct_crypto_conn_unlist_stranger(conn);

@@ -102,7 +102,7 @@ ucs_status_t uct_crypto_conn_wait(uct_crypto_conn_t *conn, uct_crypto_ep_t *ep,
         waiter = uct_crypto_op_add(conn, &conn->waiters, ep, comp);
         if (waiter == NULL) {
             /* The caller will take its buffer back at once. */
-            uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
+            uct_crypto_conn_finish_sealing(conn);
             return UCS_ERR_NO_MEMORY;
         }
 
@@ -145,7 +145,7 @@ static bool uct_crypto_cancel_one(uct_crypto_conn_t *conn, ucs_queue_head_t *que
 void uct_crypto_conn_cancel(uct_crypto_conn_t *conn, const uct_crypto_ep_t *ep)
 {
     /* No worker may read a buffer after its completion. */
-    uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
+    uct_crypto_conn_finish_sealing(conn);
     if ((conn->put != NULL) && (conn->put->ep == ep)) {
         conn->put->left = 0; /* its last fragment will be empty */
     }

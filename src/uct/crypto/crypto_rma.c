@@ -122,11 +122,11 @@ static ucs_status_t uct_crypto_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov
                                             uct_rkey_t rkey, uct_completion_t *comp)
 {
     uct_crypto_ep_t *ep = uct_crypto_ep(tl_ep);
-    uct_crypto_op_t *op;
+    uct_crypto_op_t *op = NULL;
     ucs_status_t status = uct_crypto_rma_start(ep, true, iov, iovcnt, remote, comp,
                                                &op);
 
-    if (status == UCS_INPROGRESS) {
+    if (op != NULL) {
         UCT_TL_EP_STAT_OP(&ep->super, PUT, ZCOPY, op->left);
         ep->conn->put = op;
         uct_crypto_rma_pump(ep->conn);
@@ -139,11 +139,11 @@ static ucs_status_t uct_crypto_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov
                                             uct_rkey_t rkey, uct_completion_t *comp)
 {
     uct_crypto_ep_t *ep = uct_crypto_ep(tl_ep);
-    uct_crypto_op_t *op;
+    uct_crypto_op_t *op = NULL;
     ucs_status_t status = uct_crypto_rma_start(ep, false, iov, iovcnt, remote, comp,
                                                &op);
 
-    if (status == UCS_INPROGRESS) {
+    if (op != NULL) {
         struct UCS_S_PACKED {
             uct_crypto_get_t get;
             uint8_t type;

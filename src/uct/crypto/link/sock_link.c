@@ -237,17 +237,19 @@ static void uct_crypto_sock_linger(uct_crypto_sock_t *link)
                           ucs_time_from_sec(UCT_CRYPTO_SOCK_LINGER_SEC);
     uct_crypto_sock_stream_t *stream, *next;
 
-    for (;;) {
-        ucs_list_for_each_safe(stream, next, &link->lingering, lingering) {
-            if (uct_crypto_sock_is_delivered(stream) || (ucs_get_time() > deadline)) {
-                uct_crypto_sock_stream_free(stream);
-            }
+    for (bool waiting = true; waiting;) {
+        waiting = false;
+        ucs_list_for_each(stream, &link->lingering, lingering) {
+            waiting |= !uct_crypto_sock_is_delivered(stream) &&
+                       (ucs_get_time() < deadline);
         }
+        if (waiting) {
+            usleep(100);
+        }
+    }
 
-        if (ucs_list_is_empty(&link->lingering)) {
-            return;
-        }
-        usleep(100);
+    ucs_list_for_each_safe(stream, next, &link->lingering, lingering) {
+        uct_crypto_sock_stream_free(stream);
     }
 }
 

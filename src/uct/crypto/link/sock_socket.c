@@ -113,14 +113,14 @@ static bool uct_crypto_socket_create(uct_crypto_sock_t *link, uct_crypto_socket_
         !uct_crypto_socket_keep_alive(config, fd) ||
         (ucs_socket_set_buffer_size(fd, config->sockopt.sndbuf,
                                     config->sockopt.rcvbuf) != UCS_OK) ||
-        (ucs_tcp_base_set_syn_cnt(fd, config->syn_cnt) != UCS_OK)) {
+        (ucs_tcp_base_set_syn_cnt(fd, (int)config->syn_cnt) != UCS_OK)) {
         uct_crypto_socket_close(sock);
         return false;
     }
     return true;
 }
 
-static bool uct_crypto_socket_listen_on(uct_crypto_sock_t *link, unsigned port)
+static bool uct_crypto_socket_listen_on(uct_crypto_sock_t *link, uint16_t port)
 {
     struct sockaddr *address = (struct sockaddr *)&link->address;
     socklen_t length         = uct_crypto_sockaddr_length(&link->address);
