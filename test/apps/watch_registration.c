@@ -13,6 +13,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #undef ibv_reg_mr
 
@@ -33,9 +34,10 @@ static unsigned char secrets[1 + RECENT_KEYS][SECRET_LENGTH];
 static void search(const struct ibv_mr *region)
 {
     static const unsigned char unset[SECRET_LENGTH];
+    size_t skew = (uintptr_t)region->addr % getpagesize();
 
     /* UCX's cache deregisters a region some time after it is unmapped. */
-    if (msync(region->addr, region->length, MS_ASYNC) != 0 && (errno == ENOMEM)) {
+    if (msync((char *)region->addr - skew, region->length + skew, MS_ASYNC) != 0) {
         return;
     }
 

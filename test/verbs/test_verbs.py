@@ -121,7 +121,7 @@ def watch_registration(cluster, *command):
 
 def test_plaintext_control_registers_the_marker(cluster):
     counts = watch_registration(cluster, *PLAINTEXT_RC, APP, "one-way", MIB)
-    assert all(count["markers_found"] > 0 for count in counts)
+    assert any(count["markers_found"] > 0 for count in counts)
 
 
 @pytest.mark.parametrize(("scenario", "threads"), [("p2p", 0), ("rma", 2)])

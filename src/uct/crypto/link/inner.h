@@ -38,6 +38,7 @@ typedef struct UCS_S_PACKED {
     uint8_t slot;
 } uct_crypto_inner_staged_t;
 
+#define UCT_CRYPTO_MIN_PIECE      512
 #define UCT_CRYPTO_INNER_FRAGMENT (256 * UCS_KBYTE)
 #define UCT_CRYPTO_SLOT_SIZE      (UCT_CRYPTO_INNER_FRAGMENT + 4096)
 
@@ -78,6 +79,8 @@ struct uct_crypto_inner {
     ucs_list_link_t chores;  /* routes that have failed or are closing */
     ucs_list_link_t stalled; /* streams whose arrivals may advance */
     unsigned busy_rounds;
+    bool armed, polled_empty, safe_to_sleep;
+    size_t piece;            /* of a frame, in one inner message */
     uint64_t closed_ids[64]; /* the latest; messages to them may be on their way */
     unsigned num_closed;
 

@@ -11,6 +11,10 @@ static void uct_crypto_inner_progress(uct_crypto_link_t *super)
     unsigned count           = uct_worker_progress(link->worker);
     UCS_LIST_HEAD(stalled);
 
+    link->polled_empty  = (count == 0);
+    link->safe_to_sleep = link->polled_empty && link->armed;
+    link->armed         = link->safe_to_sleep;
+
     uct_crypto_list_take(&stalled, &link->stalled);
     while (!ucs_list_is_empty(&stalled)) {
         uct_crypto_staging_advance(
@@ -28,13 +32,26 @@ static void uct_crypto_inner_progress(uct_crypto_link_t *super)
 static ucs_status_t uct_crypto_inner_arm(uct_crypto_link_t *super, unsigned events)
 {
     uct_crypto_inner_t *link = uct_crypto_inner(super);
+    ucs_status_t status;
 
     if (!ucs_list_is_empty(&link->stalled) || !ucs_list_is_empty(&link->chores)) {
         return UCS_ERR_BUSY;
     }
 
     /* Receiving a frame can depend on the completion of a read or a send. */
-    return uct_iface_event_arm(link->iface, UCT_EVENT_RECV | UCT_EVENT_SEND_COMP);
+    status = uct_iface_event_arm(link->iface, UCT_EVENT_RECV | UCT_EVENT_SEND_COMP);
+    link->armed         = (status == UCS_OK);
+    link->safe_to_sleep = link->safe_to_sleep && link->armed;
+
+    /* Verbs signals only the completions that come after arming, so its queues must
+     * have been found empty since. Our user cannot tell: progress counts its own
+     * events. */
+    if (link->armed &&
+        !((link->fetch_mode == UCT_CRYPTO_FETCH_GET) ? link->safe_to_sleep
+                                                     : link->polled_empty)) {
+        return UCS_ERR_BUSY;
+    }
+    return status;
 }
 
 static ucs_status_t uct_crypto_inner_get_device_address(uct_crypto_link_t *link,
@@ -194,7 +211,7 @@ static ucs_status_t uct_crypto_inner_describe(uct_crypto_inner_t *link)
     }
 
     if (!ucs_test_all_flags(link->attr.cap.flags, needed) ||
-        (link->attr.cap.am.max_bcopy < 512)) {
+        (link->attr.cap.am.max_bcopy < sizeof(uint64_t) + UCT_CRYPTO_MIN_PIECE)) {
         ucs_error("crypto: %s cannot carry active messages. Remove it from "
                   "UCX_CRYPTO_TLS",
                   link->name);
@@ -205,8 +222,9 @@ static ucs_status_t uct_crypto_inner_describe(uct_crypto_inner_t *link)
         link->attr.cap.am.max_short = 0;
     }
 
-    *attr = link->attr;
-    attr->cap.am.max_bcopy -= sizeof(uint64_t); /* the stream's id */
+    *attr       = link->attr;
+    link->piece = link->attr.cap.am.max_bcopy - sizeof(uint64_t); /* the stream's id */
+    attr->cap.am.max_bcopy = link->piece;
     if (attr->cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE) {
         attr->cap.flags &= ~UCT_IFACE_FLAG_CONNECT_TO_EP;
     }
@@ -257,15 +275,16 @@ ucs_status_t uct_crypto_inner_open(const uct_crypto_link_params_t *params,
         return UCS_ERR_NO_MEMORY;
     }
 
-    link->super = (uct_crypto_link_t){.ops      = &uct_crypto_inner_ops,
-                                      .events   = params->events,
-                                      .user     = params->user,
-                                      .buffers  = params->buffers,
-                                      .event_fd = -1,
-                                      .fragment = UCT_CRYPTO_INNER_FRAGMENT};
-    link->md    = params->md;
-    link->name  = params->tl->name;
-    link->depth = ucs_min(2 * params->depth, ucs_max(params->slots / 2, 1));
+    link->super        = (uct_crypto_link_t){.ops      = &uct_crypto_inner_ops,
+                                             .events   = params->events,
+                                             .user     = params->user,
+                                             .buffers  = params->buffers,
+                                             .event_fd = -1,
+                                             .fragment = UCT_CRYPTO_INNER_FRAGMENT};
+    link->polled_empty = true;
+    link->md           = params->md;
+    link->name         = params->tl->name;
+    link->depth        = ucs_min(2 * params->depth, ucs_max(params->slots / 2, 1));
     ucs_strncpy_safe(link->device, params->iface_params->mode.device.dev_name,
                      sizeof(link->device));
     ucs_list_head_init(&link->routes);

@@ -54,8 +54,8 @@ static ucs_status_t uct_crypto_inner_send_piece(uct_crypto_inner_route_t *route,
                                                 uct_crypto_buf_t *buf)
 {
     const uct_crypto_inner_t *link = uct_crypto_inner_route_link(route);
-    uct_crypto_inner_piece_t piece = {buf, ucs_min(uct_crypto_buf_length(buf),
-                                                   link->super.attr.cap.am.max_bcopy)};
+    uct_crypto_inner_piece_t piece = {buf,
+                                      ucs_min(uct_crypto_buf_length(buf), link->piece)};
     ssize_t result;
 
     if (sizeof(buf->stream_id) + piece.length <= link->attr.cap.am.max_short) {

@@ -1,7 +1,7 @@
 /*
- * Bulk frames on the uct link. The sender seals one into a slot of its registered
- * pool and announces it. The receiver reads it into a slot of its own, by RDMA,
- * and releases both once the frame has been opened.
+ * Frames that do not fit one message of the inner transport. The sender seals one into
+ * a slot of its registered pool and announces it. The receiver reads it into a slot of
+ * its own, by RDMA, and releases both once the frame has been opened.
  *
  * Nothing here can deadlock. A receiving slot is freed by local progress alone.
  * A sending slot needs the peer, but a stream may hold only part of the pool, and
@@ -9,9 +9,6 @@
  */
 
 #include "inner.h"
-
-/* Below this, a few messages cost less than the round trip of a read. */
-#define UCT_CRYPTO_STAGING_MIN (24 * UCS_KBYTE)
 
 #define UCT_CRYPTO_POOL_SIZE (UCT_CRYPTO_SLOTS * UCT_CRYPTO_SLOT_SIZE)
 #define UCT_CRYPTO_NO_POOL   (-2)
@@ -75,7 +72,7 @@ uct_crypto_buf_t *uct_crypto_staging_alloc(uct_crypto_stream_t *stream, size_t l
     uct_crypto_inner_t *link = uct_crypto_inner(stream->link);
     int slot                 = -1;
 
-    if ((length >= UCT_CRYPTO_STAGING_MIN) && (length <= UCT_CRYPTO_SLOT_CAPACITY) &&
+    if ((length > link->piece) && (length <= UCT_CRYPTO_SLOT_CAPACITY) &&
         link->may_stage) {
         slot            = uct_crypto_staging_take(link, &link->tx);
         link->may_stage = (slot != UCT_CRYPTO_NO_POOL);
@@ -322,7 +319,7 @@ bool uct_crypto_staging_on_staged(uct_crypto_inner_stream_t *stream, uint8_t *da
 
     memcpy(&staged, data, sizeof(staged));
     length = le32toh(staged.length);
-    if ((staged.slot >= UCT_CRYPTO_SLOTS) || (length < UCT_CRYPTO_STAGING_MIN) ||
+    if ((staged.slot >= UCT_CRYPTO_SLOTS) || (length <= UCT_CRYPTO_MIN_PIECE) ||
         (length > UCT_CRYPTO_SLOT_CAPACITY)) {
         return false;
     }
@@ -375,7 +372,12 @@ ucs_status_t uct_crypto_staging_init(uct_crypto_inner_t *link, unsigned slots)
         link->fetch_mode = UCT_CRYPTO_FETCH_MAP;
     }
 
-    link->may_stage   = (link->fetch_mode != UCT_CRYPTO_FETCH_NONE);
+    link->may_stage = (link->fetch_mode != UCT_CRYPTO_FETCH_NONE);
+    if (link->may_stage) {
+        link->super.attr.cap.am.max_bcopy =
+                UCT_CRYPTO_SLOT_CAPACITY; /* one message too */
+    }
+
     link->rkey_length = md_attr.rkey_packed_size;
     link->slot_mask   = UCS_MASK(slots);
     link->tx.free     = UINT32_MAX;
