@@ -82,7 +82,6 @@ typedef struct {
             uint8_t *buffer;
             uint64_t remote;
             size_t left;
-            size_t fragment;
         };
         struct {              /* am_zcopy, flush */
             uint64_t records; /* must have left */

@@ -9,13 +9,24 @@
 static uct_iface_ops_t uct_crypto_iface_ops;
 static uct_iface_internal_ops_t uct_crypto_iface_internal_ops;
 
+static UCS_F_NOINLINE void uct_crypto_iface_do_work(uct_crypto_iface_t *iface)
+{
+    UCS_LIST_HEAD(work);
+
+    uct_crypto_list_take(&work, &iface->work);
+    while (!ucs_list_is_empty(&work)) {
+        uct_crypto_conn_t *conn = ucs_list_head(&work, uct_crypto_conn_t, work);
+
+        uct_crypto_list_leave(&conn->work);
+        uct_crypto_conn_progress(conn);
+    }
+}
+
 /* Counts only what the user saw: UCP asserts that an iface which it has just
  * opened makes no progress, and a stranger may have connected by then. */
 static unsigned uct_crypto_iface_progress(uct_iface_h tl_iface)
 {
     uct_crypto_iface_t *iface = uct_crypto_iface(tl_iface);
-    uct_crypto_conn_t *conn;
-    UCS_LIST_HEAD(work);
 
     if (uct_crypto_iface_is_inherited(iface)) {
         return 0;
@@ -30,11 +41,8 @@ static unsigned uct_crypto_iface_progress(uct_iface_h tl_iface)
     iface->events = 0;
     iface->link->ops->progress(iface->link);
 
-    uct_crypto_list_take(&work, &iface->work);
-    while (!ucs_list_is_empty(&work)) {
-        conn = ucs_list_head(&work, uct_crypto_conn_t, work);
-        uct_crypto_list_leave(&conn->work);
-        uct_crypto_conn_progress(conn);
+    if (!ucs_list_is_empty(&iface->work)) {
+        uct_crypto_iface_do_work(iface);
     }
     return iface->events;
 }

@@ -9,7 +9,8 @@
 #include <uct/base/uct_iov.inl>
 
 /* Fits one of the packets in which Linux hands TCP data to a device. */
-#define UCT_CRYPTO_MIN_FRAGMENT (60 * UCS_KBYTE)
+#define UCT_CRYPTO_SMALL_FRAGMENT (60 * UCS_KBYTE)
+#define UCT_CRYPTO_LAST_STRETCH   (4 * UCS_MBYTE)
 
 static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
                                            ucs_queue_head_t *queue, uct_crypto_ep_t *ep,
@@ -17,27 +18,32 @@ static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
                                            size_t length)
 {
     uct_crypto_op_t *op = uct_crypto_op_add(conn, queue, ep, comp);
-    size_t fragment     = length / (2 * conn->pipe.pipeline->window);
 
-    /* Several fragments per thread, so that sealing, sending and opening overlap. */
     if (op != NULL) {
-        op->buffer   = buffer;
-        op->left     = length;
-        op->fragment = ucs_min(fragment - (fragment % UCT_CRYPTO_MIN_FRAGMENT) +
-                                       UCT_CRYPTO_MIN_FRAGMENT,
-                               conn->iface->link->fragment);
+        op->buffer = buffer;
+        op->left   = length;
     }
     return op;
+}
+
+/* Large fragments cost the sender least, but the receiver starts on one only when it
+ * has all of it. So they are small for the last stretch, unless another transfer
+ * follows. */
+static size_t uct_crypto_rma_fragment(uct_crypto_conn_t *conn, uct_crypto_op_t *op)
+{
+    size_t large = conn->iface->link->fragment;
+    bool is_last = (op == conn->put) ? ucs_list_is_empty(&conn->blocked)
+                                     : ucs_queue_is_tail(&conn->answers, &op->queue);
+
+    return ucs_min(op->left, (is_last && (op->left <= UCT_CRYPTO_LAST_STRETCH))
+                                     ? UCT_CRYPTO_SMALL_FRAGMENT
+                                     : large);
 }
 
 /* Sends the next fragment of a put, or of the answer to a get. */
 static void uct_crypto_rma_send(uct_crypto_conn_t *conn, uct_crypto_op_t *op)
 {
-    /* With another transfer behind it, the two overlap anyway. */
-    bool is_alone = (op == conn->put) ? ucs_list_is_empty(&conn->blocked)
-                                      : ucs_queue_is_tail(&conn->answers, &op->queue);
-    size_t length = ucs_min(op->left,
-                            is_alone ? op->fragment : conn->iface->link->fragment);
+    size_t length = uct_crypto_rma_fragment(conn, op);
     struct UCS_S_PACKED {
         uint64_t address;
         uint8_t type;

@@ -79,7 +79,11 @@ struct uct_crypto_inner {
     ucs_list_link_t chores;  /* routes that have failed or are closing */
     ucs_list_link_t stalled; /* streams whose arrivals may advance */
     unsigned busy_rounds;
-    bool armed, polled_empty, safe_to_sleep;
+    enum {
+        UCT_CRYPTO_INNER_AWAKE,
+        UCT_CRYPTO_INNER_ARMED,
+        UCT_CRYPTO_INNER_MAY_SLEEP
+    } sleep;
     size_t piece;            /* of a frame, in one inner message */
     uint64_t closed_ids[64]; /* the latest; messages to them may be on their way */
     unsigned num_closed;

@@ -5,20 +5,30 @@
 #define UCT_CRYPTO_INNER_LINGER_SEC 0.2
 #define UCT_CRYPTO_INNER_CHECK_SEC  1.0
 
-static void uct_crypto_inner_progress(uct_crypto_link_t *super)
+static void uct_crypto_inner_advance_stalled(uct_crypto_inner_t *link)
 {
-    uct_crypto_inner_t *link = uct_crypto_inner(super);
-    unsigned count           = uct_worker_progress(link->worker);
     UCS_LIST_HEAD(stalled);
-
-    link->polled_empty  = (count == 0);
-    link->safe_to_sleep = link->polled_empty && link->armed;
-    link->armed         = link->safe_to_sleep;
 
     uct_crypto_list_take(&stalled, &link->stalled);
     while (!ucs_list_is_empty(&stalled)) {
         uct_crypto_staging_advance(
                 ucs_list_head(&stalled, uct_crypto_inner_stream_t, stalled));
+    }
+}
+
+static void uct_crypto_inner_progress(uct_crypto_link_t *super)
+{
+    uct_crypto_inner_t *link = uct_crypto_inner(super);
+    unsigned count           = uct_worker_progress(link->worker);
+
+    if (count > 0) {
+        link->sleep = UCT_CRYPTO_INNER_AWAKE;
+    } else if (link->sleep == UCT_CRYPTO_INNER_ARMED) {
+        link->sleep = UCT_CRYPTO_INNER_MAY_SLEEP;
+    }
+
+    if (!ucs_list_is_empty(&link->stalled)) {
+        uct_crypto_inner_advance_stalled(link);
     }
 
     /* A peer's orderly close and the loss of its endpoint can come together, so
@@ -40,18 +50,20 @@ static ucs_status_t uct_crypto_inner_arm(uct_crypto_link_t *super, unsigned even
 
     /* Receiving a frame can depend on the completion of a read or a send. */
     status = uct_iface_event_arm(link->iface, UCT_EVENT_RECV | UCT_EVENT_SEND_COMP);
-    link->armed         = (status == UCS_OK);
-    link->safe_to_sleep = link->safe_to_sleep && link->armed;
+    if (status != UCS_OK) {
+        link->sleep = UCT_CRYPTO_INNER_AWAKE;
+        return status;
+    }
 
     /* Verbs signals only the completions that come after arming, so its queues must
-     * have been found empty since. Our user cannot tell: progress counts its own
+     * have been found empty since. Our user cannot tell: progress counts only its own
      * events. */
-    if (link->armed &&
-        !((link->fetch_mode == UCT_CRYPTO_FETCH_GET) ? link->safe_to_sleep
-                                                     : link->polled_empty)) {
-        return UCS_ERR_BUSY;
+    if (link->sleep == UCT_CRYPTO_INNER_MAY_SLEEP) {
+        return UCS_OK;
     }
-    return status;
+
+    link->sleep = UCT_CRYPTO_INNER_ARMED;
+    return UCS_ERR_BUSY;
 }
 
 static ucs_status_t uct_crypto_inner_get_device_address(uct_crypto_link_t *link,
@@ -275,16 +287,15 @@ ucs_status_t uct_crypto_inner_open(const uct_crypto_link_params_t *params,
         return UCS_ERR_NO_MEMORY;
     }
 
-    link->super        = (uct_crypto_link_t){.ops      = &uct_crypto_inner_ops,
-                                             .events   = params->events,
-                                             .user     = params->user,
-                                             .buffers  = params->buffers,
-                                             .event_fd = -1,
-                                             .fragment = UCT_CRYPTO_INNER_FRAGMENT};
-    link->polled_empty = true;
-    link->md           = params->md;
-    link->name         = params->tl->name;
-    link->depth        = ucs_min(2 * params->depth, ucs_max(params->slots / 2, 1));
+    link->super = (uct_crypto_link_t){.ops      = &uct_crypto_inner_ops,
+                                      .events   = params->events,
+                                      .user     = params->user,
+                                      .buffers  = params->buffers,
+                                      .event_fd = -1,
+                                      .fragment = UCT_CRYPTO_INNER_FRAGMENT};
+    link->md    = params->md;
+    link->name  = params->tl->name;
+    link->depth = ucs_min(2 * params->depth, ucs_max(params->slots / 2, 1));
     ucs_strncpy_safe(link->device, params->iface_params->mode.device.dev_name,
                      sizeof(link->device));
     ucs_list_head_init(&link->routes);
