@@ -30,14 +30,16 @@ libshared_la_SOURCES = \
     src/uct/crypto/pipeline/cpus.c \
     src/uct/crypto/pipeline/pool.c \
     src/uct/crypto/pipeline/pool.h
-libshared_la_LIBADD = libchannel.la $(UCX_LIBS) -ldl
+libshared_la_LIBADD = libchannel.la -ldl
 
 # UCX's loader wants the name libuct_crypto.so.0. It may dlclose() a module whose
-# entries are still on its lists, hence nodelete.
+# entries are still on its lists, hence nodelete. It names only libucp, which brings the
+# others: a program with another UCX then gets all of that one and our clear message,
+# not a mixture that the loader cannot link.
 moduledir                = $(libdir)/ucx
 module_LTLIBRARIES       = libuct_crypto.la
 libuct_crypto_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete
-libuct_crypto_la_LIBADD  = libshared.la
+libuct_crypto_la_LIBADD  = libshared.la $(UCP_LIBS)
 libuct_crypto_la_SOURCES = \
     src/ucp/guard.c \
     src/ucp/guard.h \
@@ -80,7 +82,7 @@ libuct_crypto_la_SOURCES = \
 plugin_from_bindir = $(shell realpath -ms --relative-to='$(bindir)' '$(moduledir)')
 
 bin_PROGRAMS        = ucx-crypto
-ucx_crypto_LDADD    = libshared.la
+ucx_crypto_LDADD    = libshared.la $(UCX_LIBS)
 ucx_crypto_CPPFLAGS = $(AM_CPPFLAGS) \
     -DUCT_CRYPTO_PLUGIN_FROM_BINDIR='"$(plugin_from_bindir)/libuct_crypto.so.0"'
 ucx_crypto_SOURCES = \

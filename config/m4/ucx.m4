@@ -25,17 +25,18 @@ AC_DEFUN([CRYPTO_CHECK_UCX], [
     CRYPTO_UCX_CONFIG_H
 
     UCX_CPPFLAGS="-DHAVE_CONFIG_H -isystem $(pwd)/include/ucx -isystem $with_ucx_source/src"
-    UCX_LIBS="-lucp -luct -lucs"
+    UCP_LIBS=-lucp
     AS_IF([test "$with_ucx" != /usr], [
         UCX_CPPFLAGS="$UCX_CPPFLAGS -isystem $with_ucx/include"
         for ucx_libdir in "$with_ucx/lib" "$with_ucx/lib64"; do
             test -f "$ucx_libdir/libuct.so" && break
         done
-        UCX_LIBS="-L$ucx_libdir $UCX_LIBS"
+        UCP_LIBS="-L$ucx_libdir $UCP_LIBS"
         CRYPTO_LDFLAGS="$CRYPTO_LDFLAGS -Wl,-rpath,$ucx_libdir"
     ])
     AC_SUBST([UCX_CPPFLAGS])
-    AC_SUBST([UCX_LIBS])
+    AC_SUBST([UCP_LIBS])
+    AC_SUBST([UCX_LIBS], ["$UCP_LIBS -luct -lucs"])
 
     CRYPTO_UCX_PROBES
 ])
@@ -84,7 +85,7 @@ AC_DEFUN([CRYPTO_UCX_PROBES], [
                       uct_iface_internal_ops_t.iface_is_reachable_v2,
                       uct_iface_internal_ops_t.ep_connect_to_ep_v2,
                       uct_iface_internal_ops_t.ep_is_connected], [], [], [ucx_includes])
-    AC_CHECK_DECLS([uct_iface_scope_is_reachable], [], [], [ucx_includes])
+    AC_CHECK_DECLS([uct_iface_scope_is_reachable, ucs_config_doc_nop], [], [], [ucx_includes])
 
     m4_popdef([ucx_includes])
     CPPFLAGS=$crypto_saved_CPPFLAGS

@@ -20,6 +20,9 @@
 #ifdef HAVE_UCS_MPOOL_PARAMS_T
 #pragma weak ucs_mpool_params_reset
 #endif
+#if HAVE_DECL_UCS_CONFIG_DOC_NOP
+#pragma weak ucs_config_doc_nop
+#endif
 #ifdef HAVE_UCT_COMPONENT_T_RKEY_COMPARE
 #pragma weak uct_base_rkey_compare
 #endif
