@@ -17,7 +17,8 @@ from packets import rdma_bytes
 
 SECONDS = 600
 VERBS = r"rc_verbs|rc_mlx5|dc_mlx5|srd"
-PLAINTEXT_RC = [*PLAINTEXT, "UCX_TLS=rc,sm,self"]
+PLAINTEXT_RC = [*PLAINTEXT, "UCX_TLS=rc,sm,self", "UCX_RNDV_THRESH=8k"]
+PLAINTEXT_RC += ["UCX_RNDV_SCHEME=get_zcopy"]  # or it may do without RDMA
 
 workers = pytest.mark.parametrize("threads", [0, 2])
 
