@@ -7,7 +7,7 @@ AM_CFLAGS   = -std=gnu11 $(CRYPTO_CFLAGS)
 AM_CXXFLAGS = -std=gnu++17 $(CRYPTO_CFLAGS)
 AM_LDFLAGS  = $(CRYPTO_LDFLAGS)
 
-EXTRA_DIST     = LICENSE README.md CHANGELOG.md docs setup
+EXTRA_DIST     = LICENSE README.md CHANGELOG.md docs setup config/debian.sh
 DISTCLEANFILES = include/crypto_config.h include/ucx/config.h
 CLEANFILES     =
 

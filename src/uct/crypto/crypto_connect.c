@@ -89,12 +89,18 @@ void uct_crypto_conn_dial(uct_crypto_conn_t *conn)
     }
 }
 
+static ucs_time_t uct_crypto_dial_time(unsigned retries)
+{
+    double usec = (double)UCS_MASK(ucs_min(retries, 16)) * UCT_CRYPTO_FIRST_PAUSE_USEC;
+
+    return ucs_get_time() +
+           ucs_time_from_usec(ucs_min(usec, UCT_CRYPTO_MAX_PAUSE_USEC));
+}
+
 void uct_crypto_ep_join(uct_crypto_ep_t *ep)
 {
     uct_crypto_iface_t *iface = uct_crypto_ep_iface(ep);
     uct_crypto_conn_t *conn   = uct_crypto_table_get(&iface->peers, ep->peer_id);
-    unsigned long pause_usec  = UCS_MASK(ucs_min(ep->retries, 16)) *
-                               UCT_CRYPTO_FIRST_PAUSE_USEC;
 
     if (conn != NULL) {
         uct_crypto_ep_attach(ep, conn);
@@ -110,11 +116,7 @@ void uct_crypto_ep_join(uct_crypto_ep_t *ep)
     /* Outside the table, a connection is only not shared. */
     conn->is_initiator = true;
     conn->peer_id      = ep->peer_id;
-    conn->due          = (pause_usec == 0)
-                                 ? 0
-                                 : ucs_get_time() +
-                                  ucs_time_from_usec(ucs_min(
-                                                   pause_usec, UCT_CRYPTO_MAX_PAUSE_USEC));
+    conn->due          = uct_crypto_dial_time(ep->retries);
     uct_crypto_table_set(&iface->peers, conn->peer_id, conn);
     uct_crypto_ep_attach(ep, conn);
     uct_crypto_conn_dial(conn);
