@@ -1,8 +1,9 @@
 ACLOCAL_AMFLAGS = -I config/m4
 
+base_cppflags = -include include/crypto_config.h -I$(srcdir)/src
+
 DEFS        =
-AM_CPPFLAGS = -include include/crypto_config.h -I$(srcdir)/src $(UCX_CPPFLAGS) \
-              $(OPENSSL_CFLAGS) $(IPSECMB_CPPFLAGS)
+AM_CPPFLAGS = $(base_cppflags) $(UCX_CPPFLAGS) $(OPENSSL_CFLAGS) $(IPSECMB_CPPFLAGS)
 AM_CFLAGS   = -std=gnu11 $(CRYPTO_CFLAGS)
 AM_CXXFLAGS = -std=gnu++17 $(CRYPTO_CFLAGS)
 AM_LDFLAGS  = $(CRYPTO_LDFLAGS)

@@ -21,13 +21,14 @@ CRYPTO_FLAGS
 CRYPTO_CHECK_UCX
 CRYPTO_CHECK_OPENSSL
 CRYPTO_CHECK_IPSECMB
+CRYPTO_CHECK_MODULES
 CRYPTO_CHECK_GTEST
 CRYPTO_CHECK_MPI
 
 dnl UCX's headers expect its config.h, with PACKAGE and VERSION, so ours has another
 dnl name and only our own macros.
 AC_CONFIG_COMMANDS_PRE([
-    grep -E '^#define (_GNU_SOURCE|UCT_CRYPTO_|HAVE_(IPSECMB|UCS_|UCT_|DECL_UC))' \
+    grep -E '^#define (_GNU_SOURCE|UCT_CRYPTO_|HAVE_(IPSECMB|BORINGSSL|UCS_|UCT_|DECL_UC))' \
         confdefs.h >include/crypto_config.h
     DEFS=
 ])

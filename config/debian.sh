@@ -8,6 +8,7 @@ build_packages=(gcc g++ make autoconf automake libtool pkg-config dpkg-dev
 mpi_packages=(openmpi-bin libopenmpi-dev libibverbs-dev iproute2 hostname procps)
 test_packages=(libgtest-dev python3-venv clang-format clang-tidy shellcheck git
     openssl nftables hpcc mpich libmpich-dev)
+cipher_packages=(android-libboringssl-dev libsodium-dev libcrypto++-dev)
 verbs_packages=(qemu-system-x86 kmod cpio xz-utils ibverbs-providers)
 
 need_packages() {

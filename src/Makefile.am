@@ -4,7 +4,7 @@ noinst_LTLIBRARIES = libchannel.la libshared.la
 libchannel_la_SOURCES = \
     src/uct/crypto/aead/aead.c \
     src/uct/crypto/aead/aead.h \
-    src/uct/crypto/aead/aead_openssl.c \
+    src/uct/crypto/aead/aead_evp.c \
     src/uct/crypto/channel/handshake.c \
     src/uct/crypto/channel/handshake.h \
     src/uct/crypto/channel/keyfile.c \
@@ -12,7 +12,7 @@ libchannel_la_SOURCES = \
     src/uct/crypto/channel/record.c \
     src/uct/crypto/channel/record.h \
     src/uct/crypto/channel/wire.h
-libchannel_la_LIBADD = $(OPENSSL_LIBS) $(IPSECMB_LIBS)
+libchannel_la_LIBADD = $(OPENSSL_LIBS) $(IPSECMB_LIBS) -ldl
 if HAVE_IPSECMB
 libchannel_la_SOURCES += src/uct/crypto/aead/aead_ipsecmb.c
 endif
@@ -30,7 +30,7 @@ libshared_la_SOURCES = \
     src/uct/crypto/pipeline/cpus.c \
     src/uct/crypto/pipeline/pool.c \
     src/uct/crypto/pipeline/pool.h
-libshared_la_LIBADD = libchannel.la -ldl
+libshared_la_LIBADD = libchannel.la
 
 # UCX's loader wants the name libuct_crypto.so.0. It may dlclose() a module whose
 # entries are still on its lists, hence nodelete. It names only libucp, which brings the
@@ -38,7 +38,7 @@ libshared_la_LIBADD = libchannel.la -ldl
 # not a mixture that the loader cannot link.
 moduledir                = $(libdir)/ucx
 module_LTLIBRARIES       = libuct_crypto.la
-libuct_crypto_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete
+libuct_crypto_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete -Wl,-rpath,'$$ORIGIN'
 libuct_crypto_la_LIBADD  = libshared.la $(UCP_LIBS)
 libuct_crypto_la_SOURCES = \
     src/ucp/guard.c \
@@ -79,10 +79,37 @@ libuct_crypto_la_SOURCES = \
     src/uct/crypto/pipeline/pipe.c \
     src/uct/crypto/pipeline/pipe.h
 
+# The back ends that are loaded on demand, from beside the plugin.
+backend_ldflags = $(AM_LDFLAGS) -module -avoid-version
+
+if HAVE_BORINGSSL
+module_LTLIBRARIES              += ucx-crypto-boringssl.la
+ucx_crypto_boringssl_la_SOURCES  = src/uct/crypto/aead/aead_evp.c
+ucx_crypto_boringssl_la_CPPFLAGS = $(base_cppflags) $(BORINGSSL_CFLAGS)
+ucx_crypto_boringssl_la_LDFLAGS  = $(backend_ldflags) $(BORINGSSL_LIBS)
+endif
+
+if HAVE_SODIUM
+module_LTLIBRARIES           += ucx-crypto-sodium.la
+ucx_crypto_sodium_la_SOURCES  = src/uct/crypto/aead/aead_sodium.c
+ucx_crypto_sodium_la_CPPFLAGS = $(base_cppflags) $(SODIUM_CFLAGS)
+ucx_crypto_sodium_la_LDFLAGS  = $(backend_ldflags)
+ucx_crypto_sodium_la_LIBADD   = $(SODIUM_LIBS)
+endif
+
+if HAVE_CRYPTOPP
+module_LTLIBRARIES             += ucx-crypto-cryptopp.la
+ucx_crypto_cryptopp_la_SOURCES  = src/uct/crypto/aead/aead_cryptopp.cc
+ucx_crypto_cryptopp_la_CPPFLAGS = $(base_cppflags) $(CRYPTOPP_CFLAGS)
+ucx_crypto_cryptopp_la_LDFLAGS  = $(backend_ldflags)
+ucx_crypto_cryptopp_la_LIBADD   = $(CRYPTOPP_LIBS)
+endif
+
 plugin_from_bindir = $(shell realpath -ms --relative-to='$(bindir)' '$(moduledir)')
 
 bin_PROGRAMS        = ucx-crypto
 ucx_crypto_LDADD    = libshared.la $(UCX_LIBS)
+ucx_crypto_LDFLAGS  = $(AM_LDFLAGS) -Wl,-rpath,'$$ORIGIN/$(plugin_from_bindir)'
 ucx_crypto_CPPFLAGS = $(AM_CPPFLAGS) \
     -DUCT_CRYPTO_PLUGIN_FROM_BINDIR='"$(plugin_from_bindir)/libuct_crypto.so.0"'
 ucx_crypto_SOURCES = \
@@ -93,7 +120,7 @@ ucx_crypto_SOURCES = \
     src/tools/tool.h
 
 install-data-hook:
-	rm -f '$(DESTDIR)$(moduledir)/libuct_crypto.la'
+	cd '$(DESTDIR)$(moduledir)' && rm -f $(module_LTLIBRARIES)
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(moduledir)'/libuct_crypto.so*
+	cd '$(DESTDIR)$(moduledir)' && rm -f $(module_LTLIBRARIES:.la=.so*)

@@ -7,7 +7,7 @@
 #include <uct/crypto/crypto_settings.h>
 #include <uct/crypto/pipeline/pool.h>
 
-#define UCX_CRYPTO_SPEED_SEC   0.05
+#define UCX_CRYPTO_SPEED_SEC   0.03
 #define UCX_CRYPTO_SPEED_BATCH 32 /* fragments in the pool at once */
 
 static const size_t ucx_crypto_message_sizes[]  = {32, 1024, 16384, 262144};
@@ -119,6 +119,12 @@ static void ucx_crypto_speed_table(ucx_crypto_speed_t *speed, const char *title,
 
         for (int cipher = 0; (aead != NULL) && (cipher < UCT_CRYPTO_CIPHER_LAST);
              ++cipher) {
+            if (!uct_crypto_aead_has(aead, cipher)) {
+                printf("%-10s %-10s the library has only AES-256\n",
+                       uct_crypto_lib_names[lib], uct_crypto_cipher_names[cipher]);
+                continue;
+            }
+
             speed->suite = (uct_crypto_suite_t){aead, cipher,
                                                 UCT_CRYPTO_MAX_REKEY_LOG2};
             for (unsigned threads = 1; threads < 2 * max_threads; threads *= 2) {
@@ -145,6 +151,13 @@ int ucx_crypto_speed(int argc, char **argv)
 
     printf("auto picks %s %s, with %u workers\n", uct_crypto_lib_names[chosen->id],
            chosen->probe(), spare);
+    for (int lib = UCT_CRYPTO_LIB_AUTO + 1; lib < UCT_CRYPTO_LIB_LAST; ++lib) {
+        const uct_crypto_aead_t *aead = uct_crypto_aead_find(lib);
+
+        printf("%-10s %s\n", uct_crypto_lib_names[lib],
+               (aead != NULL) ? aead->probe()
+                              : "not in this build, or not for this CPU");
+    }
     ucx_crypto_speed_table(&speed, "GB/s of sealing and opening, by bytes per message",
                            1, ucx_crypto_message_sizes, ucx_crypto_seal_and_open);
     ucx_crypto_speed_table(

@@ -168,6 +168,11 @@ def test_bad_settings(key, setting, phrase):
     check_refuses(["env", f"UCX_CRYPTO_{setting}"], phrase)
 
 
+def test_libsodium_has_only_aes256(key):
+    settings = env(UCX_CRYPTO_LIB="sodium", UCX_CRYPTO_CIPHER="aes128gcm")
+    check_refuses(settings, "has only AES-256")
+
+
 def test_the_manual_lists_every_setting_with_its_default(key):
     listing = run(*ENCRYPTED, UCX_INFO, "-c").check().output
     actual = dict(re.findall(r"^UCX_CRYPTO_(\w+)=(.*)", listing.upper(), re.MULTILINE))
@@ -263,6 +268,7 @@ def test_invalid_ucx_settings_do_not_stop_other_programs(home):
 def test_speed(home):
     output = run(TOOL, "speed").check().output
     assert re.match(r"auto picks (openssl|ipsecmb) ", output)
-    assert (
-        len(re.findall(r"^openssl +aes256gcm +1( +\d+\.\d\d){4}$", output, re.M)) == 2
-    )
+    for library in ("openssl", "boringssl", "sodium", "cryptopp"):
+        row = rf"^{library} +aes256gcm +1( +\d+\.\d\d){{4}}$"
+        assert len(re.findall(row, output, re.M)) == 2, output
+    assert re.search(r"^sodium +aes128gcm .*only AES-256", output, re.M)

@@ -56,12 +56,13 @@ def test_settings(cluster, scenario, setting, field, value):
     assert [report[field] for report in result.reports] == [value, value]
 
 
-def test_hosts_may_use_different_libraries(cluster):
+@pytest.mark.parametrize("library", ["openssl", "boringssl", "sodium", "cryptopp"])
+def test_hosts_may_use_different_libraries(cluster, library):
     rest = [*ENCRYPTED, APP, "p2p", 4 * MIB]
-    other = [*REPORT, "UCX_CRYPTO_LIB=openssl", "UCX_CRYPTO_THREADS=1", *rest]
+    other = [*REPORT, f"UCX_CRYPTO_LIB={library}", "UCX_CRYPTO_THREADS=1", *rest]
     result = cluster.job(*REPORT, *rest, second=other)
     result.check_clean().check_wire(readable=False)
-    assert any(report["lib"].startswith("openssl") for report in result.reports)
+    assert any(report["lib"].startswith(library) for report in result.reports)
 
 
 def test_two_ranks_on_each_host(cluster):

@@ -120,6 +120,11 @@ TEST_P(Aead, PassesNistVectors)
                                                    ".rsp");
 
         ASSERT_EQ(vectors.size(), 375U) << name;
+        if (aead->only_aes256 && (vectors[0]["Key"].size() == 16)) {
+            EXPECT_EQ(aead->create(UCT_CRYPTO_AES128GCM), nullptr);
+            continue;
+        }
+
         for (Vector &v : vectors) {
             Cipher cipher(aead, v["Key"]);
             Bytes sealed = v["CT"];
@@ -140,7 +145,7 @@ TEST_P(Aead, AgreesWithOpensslWhateverThePieces)
     std::mt19937 random(1);
 
     for (unsigned round = 0; round < 2000; ++round) {
-        Bytes key   = random_bytes((round % 2) ? 16 : 32, round);
+        Bytes key = random_bytes(((round % 2) && !aead->only_aes256) ? 16 : 32, round);
         Bytes nonce = random_bytes(UCT_CRYPTO_NONCE_LEN, round + 1), aad = {1, 2, 3};
         Bytes text = random_bytes(random() % (2U << (round % 17)), round + 2);
         Cipher ours(aead, key), theirs(&uct_crypto_aead_openssl, key);
@@ -178,8 +183,13 @@ TEST_P(Aead, RejectsEveryChangedBit)
     EXPECT_TRUE(cipher.open(nonce, aad, sealed));
 }
 
-INSTANTIATE_TEST_SUITE_P(
-        Each, Aead, testing::Values(UCT_CRYPTO_LIB_OPENSSL, UCT_CRYPTO_LIB_IPSECMB),
-        [](const auto &info) { return uct_crypto_lib_names[info.param]; });
+INSTANTIATE_TEST_SUITE_P(Each, Aead,
+                         testing::Values(UCT_CRYPTO_LIB_OPENSSL, UCT_CRYPTO_LIB_IPSECMB,
+                                         UCT_CRYPTO_LIB_BORINGSSL,
+                                         UCT_CRYPTO_LIB_SODIUM,
+                                         UCT_CRYPTO_LIB_CRYPTOPP),
+                         [](const auto &info) {
+                             return uct_crypto_lib_names[info.param];
+                         });
 
 } // namespace

@@ -13,8 +13,11 @@ DEVICES = {"sock": "lo", "tcp": "lo", "posix": "memory"}
 def test_channel(build):
     vectors = Path(cryptography_vectors.__file__).parent / "ciphers/AES/GCM"
     program = BUILD / build / "test/unit/channel"
-    result = run(*env(NIST_GCM_VECTORS=vectors), "setarch", "-R", program).check()
-    assert "OK ] Each/Aead.PassesNistVectors/openssl" in result.output
+    settings = env(NIST_GCM_VECTORS=vectors, LD_LIBRARY_PATH=BUILD / build / ".libs")
+    result = run(*settings, "setarch", "-R", program).check()
+    # BoringSSL cannot be loaded under a sanitizer.
+    for library in ["openssl", "sodium", "cryptopp"] + ["boringssl"] * (build == "main"):
+        assert f"OK ] Each/Aead.PassesNistVectors/{library}" in result.output
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@
  * because peers that disagree about speeds can disagree about lanes. */
 static double uct_crypto_cipher_rate(const uct_crypto_process_t *process)
 {
-    return (strstr(process->suite.aead->probe(), "vaes") != NULL) ? 12e9 : 4e9;
+    return uct_crypto_aead_uses_vaes(process->suite.aead) ? 12e9 : 4e9;
 }
 
 /* The link and the cipher work as a pipeline, so the slower sets the pace. */

@@ -62,6 +62,13 @@ static void uct_crypto_process_init(void)
         return;
     }
 
+    if (!uct_crypto_aead_has(process->suite.aead, settings->cipher)) {
+        uct_crypto_say("UCX_CRYPTO_LIB=%s has only AES-256. Use another library, or "
+                       "UCX_CRYPTO_CIPHER=aes256gcm on all hosts",
+                       uct_crypto_lib_names[settings->lib]);
+        return;
+    }
+
     key = uct_crypto_process_load_key(settings);
     if (key == NULL) {
         return;

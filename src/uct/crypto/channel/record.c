@@ -111,7 +111,7 @@ bool uct_crypto_record_seal(const uct_crypto_aead_t *aead, void *ctx,
                             size_t iovcnt, size_t length, uint8_t *frame)
 {
     uint8_t gathered[UCT_CRYPTO_GATHER_MAX];
-    struct iovec whole = {gathered, 0};
+    struct iovec whole;
 
     /* Given NULL, the libraries skip the piece without an error. The frame would keep
      * what the buffer held before, which may be plaintext. */
@@ -122,12 +122,7 @@ bool uct_crypto_record_seal(const uct_crypto_aead_t *aead, void *ctx,
     }
 
     if ((iovcnt > 1) && (length <= sizeof(gathered))) {
-        for (size_t i = 0; i < iovcnt; ++i) {
-            if (iov[i].iov_len > 0) {
-                memcpy(gathered + whole.iov_len, iov[i].iov_base, iov[i].iov_len);
-                whole.iov_len += iov[i].iov_len;
-            }
-        }
+        whole  = uct_crypto_gather(iov, iovcnt, gathered);
         iov    = &whole;
         iovcnt = 1;
     }

@@ -1,0 +1,43 @@
+# CRYPTO_CHECK_MODULE(name, NAME, package, check): an optional cipher library whose back
+# end is a module. `check` sets have_name and the NAME_ flags.
+AC_DEFUN([CRYPTO_CHECK_MODULE], [
+    AC_ARG_WITH([$1],
+                [AS_HELP_STRING([--with-$1], [build the $1 back end @<:@if present@:>@])],
+                [], [with_$1=check])
+    have_$1=no
+    AS_IF([test "$with_$1" != no], [$4])
+    AS_IF([test $have_$1 = no && test "$with_$1" != no && test "$with_$1" != check],
+          [AC_MSG_ERROR([--with-$1 was given, but the library is missing. Install $3.])])
+    AM_CONDITIONAL([HAVE_$2], [test $have_$1 = yes])
+])
+
+# BoringSSL has no pkg-config file, so --with-boringssl also takes a prefix, with
+# include/ and a shared lib/libcrypto.so. Without one, look where Debian puts it.
+AC_DEFUN([CRYPTO_FIND_BORINGSSL], [
+    AS_CASE([$with_boringssl],
+            [yes|check], [crypto_include=/usr/include/android
+                          crypto_lib=/usr/lib/$($CC -print-multiarch)/android],
+            [crypto_include=$with_boringssl/include
+             crypto_lib=$with_boringssl/lib])
+
+    AC_MSG_CHECKING([for BoringSSL in $crypto_lib])
+    AS_IF([test -e "$crypto_include/openssl/aead.h" && test -e "$crypto_lib/libcrypto.so"],
+          [have_boringssl=yes])
+    AC_MSG_RESULT([$have_boringssl])
+    AC_SUBST([BORINGSSL_CFLAGS], ["-isystem $crypto_include"])
+    AC_SUBST([BORINGSSL_LIBS], ["-Wl,$crypto_lib/libcrypto.so -Wl,-rpath,$crypto_lib"])
+
+    dnl It does not say which code it runs. This level of its interface is known to have VAES.
+    AS_IF([test $have_boringssl = yes &&
+           test "$(sed -n 's/^#define BORINGSSL_API_VERSION //p' "$crypto_include/openssl/base.h")" -ge 44],
+          [AC_DEFINE([HAVE_BORINGSSL_VAES], [1])])
+])
+
+AC_DEFUN([CRYPTO_CHECK_MODULES], [
+    CRYPTO_CHECK_MODULE([boringssl], [BORINGSSL], [android-libboringssl-dev],
+                        [CRYPTO_FIND_BORINGSSL])
+    CRYPTO_CHECK_MODULE([sodium], [SODIUM], [libsodium-dev],
+                        [PKG_CHECK_MODULES([SODIUM], [libsodium], [have_sodium=yes], [:])])
+    CRYPTO_CHECK_MODULE([cryptopp], [CRYPTOPP], [libcrypto++-dev],
+                        [PKG_CHECK_MODULES([CRYPTOPP], [libcrypto++], [have_cryptopp=yes], [:])])
+])
