@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <string.h>
 #include <ucp/environment.h>
+#include <ucs/sys/string.h>
 #include <uct/crypto/crypto_log.h>
 
 /* As a shell reports them. */
@@ -27,8 +28,7 @@ static void ucx_crypto_refuse_launcher(const char *program)
 {
     static const char *const launchers[] = {"mpirun", "mpiexec", "orterun", "prterun",
                                             "oshrun"};
-    const char *slash                    = strrchr(program, '/');
-    const char *name                     = (slash == NULL) ? program : (slash + 1);
+    const char *name                     = ucs_basename(program);
 
     for (size_t i = 0; i < sizeof(launchers) / sizeof(*launchers); ++i) {
         if (strncmp(name, launchers[i], strlen(launchers[i])) == 0) {

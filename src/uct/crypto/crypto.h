@@ -13,7 +13,7 @@
 #include "link/table.h"
 
 /* The most that an active message holds. UCP sizes its own buffers by it. */
-#define UCT_CRYPTO_MAX_ZCOPY (64 * UCS_KBYTE + UCT_CRYPTO_MAX_HDR)
+#define UCT_CRYPTO_MAX_AM (64 * UCS_KBYTE + UCT_CRYPTO_MAX_HDR)
 
 typedef struct uct_crypto_conn uct_crypto_conn_t;
 typedef struct uct_crypto_ep uct_crypto_ep_t;
@@ -186,12 +186,16 @@ static inline void uct_crypto_conn_finish_sealing(uct_crypto_conn_t *conn)
     uct_crypto_pipe_drain(&conn->pipe, &conn->pipe.tx, 0);
 }
 
+static inline bool uct_crypto_conn_has_room(uct_crypto_conn_t *conn)
+{
+    return (conn->state == UCT_CRYPTO_CONN_OPEN) && (conn->pipe.failure == NULL) &&
+           uct_crypto_pipe_ready(&conn->pipe);
+}
+
 /* Whether an endpoint may send now. */
 static inline bool uct_crypto_conn_ready(uct_crypto_conn_t *conn)
 {
-    return (conn->state == UCT_CRYPTO_CONN_OPEN) && (conn->put == NULL) &&
-           !conn->fenced && (conn->pipe.failure == NULL) &&
-           uct_crypto_pipe_ready(&conn->pipe);
+    return (conn->put == NULL) && !conn->fenced && uct_crypto_conn_has_room(conn);
 }
 
 /* Records keep their order, so only a get can be overtaken: the peer may apply
@@ -215,6 +219,7 @@ ucs_status_t uct_crypto_iface_open(uct_md_h md, uct_worker_h worker,
 
 /* crypto_caps.c */
 void uct_crypto_iface_describe(uct_crypto_iface_t *iface);
+ucs_status_t uct_crypto_iface_estimate_perf(uct_iface_h iface, uct_perf_attr_t *perf);
 
 /* crypto_address.c */
 uint64_t uct_crypto_new_id(void);

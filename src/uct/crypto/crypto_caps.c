@@ -5,6 +5,9 @@
 /* The cipher's and our own cost per message, in seconds. */
 #define UCT_CRYPTO_OVERHEAD 100e-9
 
+/* About where a rendezvous starts to pay. */
+#define UCT_CRYPTO_RENDEZVOUS (256.0 * UCS_KBYTE)
+
 /* What a core seals, in bytes per second. It is a class and not a measurement,
  * because peers that disagree about speeds can disagree about lanes. */
 static double uct_crypto_cipher_rate(const uct_crypto_process_t *process)
@@ -24,13 +27,44 @@ static uct_ppn_bandwidth_t uct_crypto_bandwidth(const uct_crypto_iface_t *iface)
                                  .shared    = link.shared * scale};
 }
 
+/*
+ * A transport cannot name its rendezvous threshold: UCP's newer protocols derive it
+ * from these estimates. Given the same for all operations, they send gigabytes eagerly,
+ * or a few kilobytes by rendezvous. So fragmented active messages get a quarter of the
+ * bandwidth, and put and get an overhead that makes up for that at the threshold. None
+ * of the bandwidth is shared, or the threshold would fall with each rank on the host.
+ */
+ucs_status_t uct_crypto_iface_estimate_perf(uct_iface_h iface, uct_perf_attr_t *perf)
+{
+    const uct_ppn_bandwidth_t *link = &uct_crypto_iface(iface)->attr.bandwidth;
+    double rate                     = link->dedicated + link->shared;
+    ucs_status_t status             = uct_base_iface_estimate_perf(iface, perf);
+
+    switch (UCT_ATTR_VALUE(PERF, perf, operation, OPERATION, UCT_EP_OP_LAST)) {
+    case UCT_EP_OP_AM_BCOPY:
+    case UCT_EP_OP_AM_ZCOPY:
+        rate /= 4;
+        break;
+    case UCT_EP_OP_PUT_ZCOPY:
+    case UCT_EP_OP_GET_ZCOPY:
+        perf->send_pre_overhead = 3 * UCT_CRYPTO_RENDEZVOUS / rate;
+        break;
+    default:
+        break;
+    }
+
+    perf->bandwidth = (uct_ppn_bandwidth_t){.dedicated = rate};
+    return status;
+}
+
 void uct_crypto_iface_describe(uct_crypto_iface_t *iface)
 {
     const uct_iface_attr_t *link = &iface->link->attr;
     uct_iface_attr_t *attr       = &iface->attr;
     bool paired                  = uct_crypto_iface_pairs_eps(iface);
-    size_t copy_max = ucs_min(link->cap.am.max_bcopy - UCT_CRYPTO_MAX_OVERHEAD,
-                              UCT_CRYPTO_MAX_ZCOPY);
+    size_t copy_max  = ucs_min(link->cap.am.max_bcopy - UCT_CRYPTO_MAX_OVERHEAD,
+                               UCT_CRYPTO_MAX_AM);
+    size_t piece_max = iface->link->small_fragment + UCT_CRYPTO_MAX_HDR;
 
     /* None of the link's own RMA, atomics or tag matching: they are plaintext. */
     uct_base_iface_query(&iface->super, attr);
@@ -53,9 +87,10 @@ void uct_crypto_iface_describe(uct_crypto_iface_t *iface)
     }
     attr->cap.event_flags = link->cap.event_flags & ~UCT_IFACE_FLAG_EVENT_RECV_SIG;
 
+    /* UCP cuts a message that is not short into pieces of the other two limits. */
     attr->cap.am.max_short       = copy_max;
-    attr->cap.am.max_bcopy       = copy_max;
-    attr->cap.am.max_zcopy       = UCT_CRYPTO_MAX_ZCOPY;
+    attr->cap.am.max_bcopy       = ucs_min(copy_max, piece_max);
+    attr->cap.am.max_zcopy       = piece_max;
     attr->cap.am.max_hdr         = UCT_CRYPTO_MAX_HDR;
     attr->cap.am.max_iov         = UCT_CRYPTO_MAX_IOV;
     attr->cap.am.opt_zcopy_align = 1;

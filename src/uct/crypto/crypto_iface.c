@@ -197,8 +197,7 @@ static UCS_CLASS_INIT_FUNC(uct_crypto_iface_t, uct_md_h md, uct_worker_h worker,
         goto err_cleanup_pipeline;
     }
 
-    self->scratch = uct_crypto_buf_get(&self->pipeline.buffers,
-                                       UCT_CRYPTO_MAX_ZCOPY + 1);
+    self->scratch = uct_crypto_buf_get(&self->pipeline.buffers, UCT_CRYPTO_MAX_AM + 1);
     if (self->scratch == NULL) {
         status = UCS_ERR_NO_MEMORY;
         goto err_cleanup_ops;
@@ -268,7 +267,7 @@ static void uct_crypto_iface_init_ops(void)
     ops->iface_event_arm          = uct_crypto_iface_event_arm;
     ops->iface_close              = uct_crypto_iface_close;
     ops->iface_query              = uct_crypto_iface_query;
-    internal->iface_estimate_perf = uct_base_iface_estimate_perf;
+    internal->iface_estimate_perf = uct_crypto_iface_estimate_perf;
 #ifdef HAVE_UCT_IFACE_INTERNAL_OPS_T_IFACE_QUERY_V2
     internal->iface_query_v2 = uct_iface_base_query_v2;
 #endif

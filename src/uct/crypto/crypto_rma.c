@@ -8,9 +8,7 @@
 
 #include <uct/base/uct_iov.inl>
 
-/* Fits one of the packets in which Linux hands TCP data to a device. */
-#define UCT_CRYPTO_SMALL_FRAGMENT (60 * UCS_KBYTE)
-#define UCT_CRYPTO_LAST_STRETCH   (4 * UCS_MBYTE)
+#define UCT_CRYPTO_LAST_STRETCH (4 * UCS_MBYTE)
 
 static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
                                            ucs_queue_head_t *queue, uct_crypto_ep_t *ep,
@@ -31,13 +29,13 @@ static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
  * follows. */
 static size_t uct_crypto_rma_fragment(uct_crypto_conn_t *conn, uct_crypto_op_t *op)
 {
-    size_t large = conn->iface->link->fragment;
+    const uct_crypto_link_t *link = conn->iface->link;
     bool is_last = (op == conn->put) ? ucs_list_is_empty(&conn->blocked)
                                      : ucs_queue_is_tail(&conn->answers, &op->queue);
 
     return ucs_min(op->left, (is_last && (op->left <= UCT_CRYPTO_LAST_STRETCH))
-                                     ? UCT_CRYPTO_SMALL_FRAGMENT
-                                     : large);
+                                     ? link->small_fragment
+                                     : link->fragment);
 }
 
 /* Sends the next fragment of a put, or of the answer to a get. */
@@ -76,8 +74,7 @@ void uct_crypto_rma_pump(uct_crypto_conn_t *conn)
 
     while (((op = uct_crypto_op_head(&conn->answers)) != NULL) ||
            ((op = conn->put) != NULL)) {
-        if ((conn->state != UCT_CRYPTO_CONN_OPEN) || (conn->pipe.failure != NULL) ||
-            !uct_crypto_pipe_ready(&conn->pipe)) {
+        if (!uct_crypto_conn_has_room(conn)) {
             break;
         }
 

@@ -287,12 +287,13 @@ ucs_status_t uct_crypto_inner_open(const uct_crypto_link_params_t *params,
         return UCS_ERR_NO_MEMORY;
     }
 
-    link->super = (uct_crypto_link_t){.ops      = &uct_crypto_inner_ops,
-                                      .events   = params->events,
-                                      .user     = params->user,
-                                      .buffers  = params->buffers,
-                                      .event_fd = -1,
-                                      .fragment = UCT_CRYPTO_INNER_FRAGMENT};
+    link->super = (uct_crypto_link_t){.ops            = &uct_crypto_inner_ops,
+                                      .events         = params->events,
+                                      .user           = params->user,
+                                      .buffers        = params->buffers,
+                                      .event_fd       = -1,
+                                      .fragment       = UCT_CRYPTO_INNER_FRAGMENT,
+                                      .small_fragment = 64 * UCS_KBYTE};
     link->md    = params->md;
     link->name  = params->tl->name;
     link->depth = ucs_min(2 * params->depth, ucs_max(params->slots / 2, 1));

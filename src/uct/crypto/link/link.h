@@ -108,6 +108,7 @@ struct uct_crypto_link {
     int event_fd;
     bool says_goodbye; /* it is safe, and of use, to send to a peer that may be gone */
     size_t fragment;   /* the best amount of bulk data per frame */
+    size_t small_fragment; /* the same for a receiver that waits; at most 64 KiB */
 
     /* As a plaintext transport would describe itself. cap.am.max_bcopy is the
      * longest frame that ready() vouches for. */

@@ -35,7 +35,9 @@ typedef struct {
     ucs_list_link_t waiting; /* streams with a backlog */
     int timer_fd;
     ucs_time_t timer_start;
-    unsigned timer_usec; /* 0 while the timer is not running */
+    unsigned timer_usec;  /* 0 while the timer is not running */
+    ucs_time_t last_hold; /* when frames last began to be held */
+    bool holds_often;
 } uct_crypto_sock_t;
 
 struct uct_crypto_sock_stream {
@@ -55,6 +57,7 @@ struct uct_crypto_sock_stream {
     struct {
         unsigned round;
         unsigned count;
+        bool follows_long;
         size_t bytes;
         ucs_time_t last;
     } burst;

@@ -5,7 +5,8 @@
 #include <linux/sockios.h>
 #include <sys/eventfd.h>
 
-#define UCT_CRYPTO_SOCK_FRAGMENT (480 * UCS_KBYTE)
+/* Fits one of the packets in which Linux hands TCP data to a device. */
+#define UCT_CRYPTO_SOCK_PACKET (60 * UCS_KBYTE)
 
 /* The cost of a system call that sends, in seconds. */
 #define UCT_CRYPTO_SOCK_OVERHEAD 5e-6
@@ -357,12 +358,13 @@ ucs_status_t uct_crypto_sock_open(const uct_crypto_link_params_t *params,
         return UCS_ERR_NO_MEMORY;
     }
 
-    *link = (uct_crypto_sock_t){.super = {.ops          = &uct_crypto_sock_ops,
-                                          .events       = params->events,
-                                          .user         = params->user,
-                                          .buffers      = params->buffers,
-                                          .says_goodbye = true,
-                                          .fragment     = UCT_CRYPTO_SOCK_FRAGMENT},
+    *link = (uct_crypto_sock_t){.super = {.ops            = &uct_crypto_sock_ops,
+                                          .events         = params->events,
+                                          .user           = params->user,
+                                          .buffers        = params->buffers,
+                                          .says_goodbye   = true,
+                                          .fragment       = 8 * UCT_CRYPTO_SOCK_PACKET,
+                                          .small_fragment = UCT_CRYPTO_SOCK_PACKET},
                                 .lock  = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_head_init(&link->waiting);
     ucs_list_head_init(&link->lingering);

@@ -14,8 +14,8 @@
 
 /* A burst: sends with no progress between them, and less than this gap. */
 #define UCT_CRYPTO_SOCK_BURST_GAP_USEC 30
-/* So many frames of a burst leave at once. */
-#define UCT_CRYPTO_SOCK_BURST_START 2
+/* Two frames of a burst leave at once, or one if the burst before had this many. */
+#define UCT_CRYPTO_SOCK_BURST_LONG 8
 /* The receiver is idle while frames are held, so only a long burst holds many. */
 #define UCT_CRYPTO_SOCK_HOLD_MIN (48 * UCS_KBYTE)
 #define UCT_CRYPTO_SOCK_HOLD_MAX (480 * UCS_KBYTE)
@@ -101,15 +101,32 @@ static void uct_crypto_sock_timer_need(uct_crypto_sock_t *link, unsigned usec)
     }
 }
 
-/* A timer that fires takes the CPU from the sender, which costs ten times what
- * restarting it does. So restart it whenever nothing older depends on it. */
+/* A timer that fires takes the CPU from the sender, which costs five times what
+ * setting it does. While holds come often, it is pushed back before it can fire. */
 static void uct_crypto_sock_timer_hold(uct_crypto_sock_t *link, bool is_first)
 {
-    if (is_first && ((ucs_get_time() - link->timer_start) >
-                     ucs_time_from_usec(UCT_CRYPTO_SOCK_HOLD_USEC / 3.0))) {
-        uct_crypto_sock_timer_set(link, UCT_CRYPTO_SOCK_HOLD_USEC);
-    } else {
-        uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_HOLD_USEC);
+    const ucs_time_t period = ucs_time_from_usec(UCT_CRYPTO_SOCK_HOLD_USEC);
+
+    if (is_first) {
+        ucs_time_t now = ucs_get_time();
+
+        link->holds_often = (now - link->last_hold) < period;
+        link->last_hold   = now;
+        if ((now - link->timer_start) > (period / 3)) {
+            link->timer_usec = 0;
+        }
+    }
+    uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_HOLD_USEC);
+}
+
+/* Otherwise it is stopped before the last held frames are written. */
+static void uct_crypto_sock_timer_release(uct_crypto_sock_t *link,
+                                          const uct_crypto_sock_stream_t *stream)
+{
+    if ((link->timer_usec == UCT_CRYPTO_SOCK_HOLD_USEC) && !link->holds_often &&
+        (link->waiting.next == &stream->waiting) &&
+        (link->waiting.prev == &stream->waiting)) {
+        uct_crypto_sock_timer_set(link, 0);
     }
 }
 
@@ -182,6 +199,7 @@ static void uct_crypto_sock_write_locked(uct_crypto_sock_stream_t *stream)
     uct_crypto_sock_t *link = uct_crypto_sock(stream->super.link);
     uct_crypto_buf_t *buf;
 
+    uct_crypto_sock_timer_release(link, stream);
     uct_crypto_sock_drain(stream);
     stream->broken = (stream->error != 0);
     while (((buf = uct_crypto_buf_head(&stream->backlog)) != NULL) &&
@@ -236,16 +254,23 @@ static size_t uct_crypto_sock_hold_limit(uct_crypto_sock_t *link,
     if ((stream->burst.round != link->round) ||
         ((ucs_get_time() - stream->burst.last) >
          ucs_time_from_usec(UCT_CRYPTO_SOCK_BURST_GAP_USEC))) {
+        if (stream->burst.count > 1) {
+            stream->burst.follows_long = stream->burst.count >=
+                                         UCT_CRYPTO_SOCK_BURST_LONG;
+        }
         stream->burst.round = link->round;
         stream->burst.count = 0;
         stream->burst.bytes = 0;
     }
 
+    /* The pieces of one large message are no burst: the receiver waits for each. */
     stream->burst.bytes += length;
-    if (++stream->burst.count <= UCT_CRYPTO_SOCK_BURST_START) {
+    stream->burst.count += (length < UCT_CRYPTO_SOCK_HOLD_MIN) ||
+                           (stream->burst.bytes > UCT_CRYPTO_SOCK_HOLD_MAX);
+    if (stream->burst.count <= (stream->burst.follows_long ? 1 : 2)) {
         return 0;
     }
-    return ucs_min(ucs_max(stream->burst.bytes / 4, UCT_CRYPTO_SOCK_HOLD_MIN),
+    return ucs_min(ucs_max(stream->burst.bytes / 2, UCT_CRYPTO_SOCK_HOLD_MIN),
                    UCT_CRYPTO_SOCK_HOLD_MAX);
 }
 
