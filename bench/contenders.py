@@ -1,90 +1,74 @@
-"""Where the benchmark runs, and the ways in which it moves data."""
+"""The ways in which the benchmark moves data."""
 
 import contextlib
-import os
+import itertools
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-BUILD = Path(os.environ["TEST_BUILD"])
-UCX = Path(os.environ["TEST_UCX"])
-TOOL = BUILD / "install/bin/ucx-crypto"
+from hosts import BUILD, TOOL, UCX, Site, ssh
+
 MPIRUN = next(p for p in (UCX / "bin/mpirun.openmpi", UCX / "bin/mpirun") if p.exists())
-TIMEOUT = 600
+MPI_BENCH = BUILD / "main/bench/mpi_bench"
+PORTS = itertools.cycle(range(14000, 14100))
 
 
 class Case(NamedTuple):
     pattern: str
-    size: int
+    size: int = 0
 
     def __str__(self) -> str:
-        return f"{self.pattern}:{self.size}"
+        return f"{self.pattern}:{self.size}" if self.size else self.pattern
 
 
-STARTUP = Case("startup", 0)
+STARTUP = Case("startup")
+PARTS = ("seal", "seal2", "open", "rawstream")  # what socket_bench times for the model
+
+# Runs a case for about so many seconds, and returns the microseconds per message.
+Timer = Callable[[Case, float], float]
 
 
-def capture(command: Sequence[object]) -> str:
-    words = [str(word) for word in command]
-    done = subprocess.run(
-        words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
-    )
-    if done.returncode != 0:
-        sys.exit(f"{shlex.join(words)} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+@contextlib.contextmanager
+def serve(command: Sequence[object]) -> Iterator[Timer]:
+    """Runs a program that takes requests as measure.h describes."""
+    words, pipe = [str(word) for word in command], subprocess.PIPE
+    with subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True) as process:
+        answers: dict[Case, float] = {}
 
+        def timer(case: Case, seconds: float) -> float:
+            assert process.stdin and process.stdout
+            if case != STARTUP:
+                print(*case, seconds, file=process.stdin, flush=True)
+            while case not in answers:
+                line = process.stdout.readline()
+                if not line:
+                    sys.exit(f"{shlex.join(words)} failed")
+                with contextlib.suppress(ValueError):
+                    pattern, size, micros = line.split()
+                    answers[Case(pattern, int(size))] = float(micros)
+            return answers.pop(case)
 
-def parse(output: str) -> dict[Case, float]:
-    rows = (line.split() for line in output.splitlines())
-    return {Case(row[0], int(row[1])): float(row[2]) for row in rows if len(row) == 3}
-
-
-@dataclass
-class Site:
-    """Two hosts, with a throw-away key on each."""
-
-    hosts: list[str]
-    key: str
-
-    @classmethod
-    @contextlib.contextmanager
-    def open(cls, hosts: str | None) -> Iterator["Site"]:
-        key = f"/dev/shm/ucx-crypto-bench-{os.getuid()}-{os.getpid()}"
-        site = cls((hosts or "a,b").replace(",", " ").split(), key)
-        capture([TOOL, "keygen", "--hosts", ",".join(site.hosts), key])
-        try:
-            yield site
-        finally:
-            for host in site.hosts:
-                capture(site.ssh(host, "rm", key))
-
-    def ssh(self, host: str, *command: object) -> list[str]:
-        return ["ssh", "--", host, shlex.join(map(str, command))]
-
-    @contextlib.contextmanager
-    def shaped(self, rate: str | None) -> Iterator[None]:
-        hosts = self.hosts if rate else []
-        root = ["dev", "eth0", "root"]
-        for host in hosts:
-            bucket = ["tbf", "rate", rate, "burst", "2mb", "latency", "10ms"]
-            capture(self.ssh(host, "tc", "qdisc", "add", *root, *bucket))
-        try:
-            yield
-        finally:
-            for host in hosts:
-                capture(self.ssh(host, "tc", "qdisc", "del", *root))
+        timer(Case("latency", 1), 0)  # so that it is idle before the next one starts
+        yield timer
+        assert process.stdin
+        process.stdin.close()
+        process.wait()
 
 
 @dataclass
 class Contender:
+    """Those that share the part of `name` before a slash count as one: the best."""
+
     name: str
 
-    def run(self, site: Site, cases: list[Case], seconds: float) -> dict[Case, float]:
-        """Microseconds per message, for those of the cases that it can run."""
+    def takes(self, case: Case) -> bool:
+        return True
+
+    def start(self, site: Site) -> contextlib.AbstractContextManager[Timer]:
         raise NotImplementedError
 
 
@@ -96,62 +80,84 @@ class Mpi(Contender):
     encrypted: bool = False
     local_ranks: int = 0
     pinned: bool = True
+    per_host: int = 1
+    unshaped: bool = False
+
+    def takes(self, case: Case) -> bool:
+        return case.pattern not in PARTS
 
     def wrapper(self, site: Site) -> list[object]:
         libraries = [] if UCX == Path("/usr") else [f"LD_LIBRARY_PATH={UCX}/lib"]
         settings = ["env", *libraries, *self.settings]
+        if self.per_host > 1 and site.is_test_bed:
+            settings.append("OMPI_MCA_mpi_yield_when_idle=1")  # a host has one CPU
         if self.encrypted:
             return [*settings, f"UCX_CRYPTO_KEY_FILE={site.key}", TOOL, "run"]
-        choices = (
-            "pml=ucx",
-            "osc=ucx",
-            "btl=self",
-            "pml_ucx_tls=any",
-            "pml_ucx_devices=any",
-        )
-        return [*settings, *(f"OMPI_MCA_{choice}" for choice in choices)]
+        choices = "pml=ucx osc=ucx btl=self pml_ucx_tls=any pml_ucx_devices=any"
+        return [*settings, *(f"OMPI_MCA_{choice}" for choice in choices.split())]
 
-    def run(self, site: Site, cases: list[Case], seconds: float) -> dict[Case, float]:
-        hosts, pin = ",".join(site.hosts), ""
+    def launcher(self, site: Site) -> list[object]:
+        hosts, pin = ",".join(f"{host}:{self.per_host}" for host in site.hosts), ""
         if self.local_ranks:
             hosts = f"{site.hosts[0]}:{self.local_ranks}"
             pin = f"taskset -c {'$OMPI_COMM_WORLD_RANK' if self.pinned else '0,1'}"
 
         shell = ["sh", "-c", f'BENCH_START=$(date +%s.%N) exec {pin} "$@"', "-"]
-        program = [BUILD / "main/bench/mpi_bench", seconds]
-        program += [case for case in cases if case != STARTUP]
-        times = parse(
-            capture([MPIRUN, "-H", hosts, *shell, *self.wrapper(site), *program])
+        return [MPIRUN, "-H", hosts, *shell, *self.wrapper(site)]
+
+    def start(self, site: Site) -> contextlib.AbstractContextManager[Timer]:
+        return serve(
+            [*self.launcher(site.spare() if self.unshaped else site), MPI_BENCH]
         )
-        return {case: times[case] for case in cases}
+
+
+@dataclass
+class Tunnelled(Mpi):
+    """Inside wireguard-go, which may use every CPU and comes before the ranks."""
+
+    def wrapper(self, site: Site) -> list[object]:
+        # Linux shares a CPU between sessions first, and only then by priority.
+        last = 'echo 19 >/proc/self/autogroup; exec chrt --idle 0 "$@"'
+        return ["setsid", "--wait", "sh", "-c", last, "-", *super().wrapper(site)]
+
+    @contextlib.contextmanager
+    def start(self, site: Site) -> Iterator[Timer]:
+        with site.spare().tunnel(), super().start(site.spare()) as timer:
+            yield timer
+
+
+@dataclass
+class Rival(Contender):
+    """The user's command, which starts mpi_bench as built with some other MPI."""
+
+    command: str
+
+    def takes(self, case: Case) -> bool:
+        return case != STARTUP
+
+    def start(self, site: Site) -> contextlib.AbstractContextManager[Timer]:
+        return serve(shlex.split(self.command))
 
 
 @dataclass
 class BareSocket(Contender):
-    """The best of several fragment sizes, for each case."""
+    """For the messages above `smallest` bytes; smaller ones have smaller fragments."""
 
-    fragments: tuple[int, ...] = (61440, 245760, 491520)
-    port: int = 13999
+    fragment: int
+    smallest: int = 0
+    patterns: tuple[str, ...] = ("latency", "stream")
+    local: bool = False
 
-    def run(self, site: Site, cases: list[Case], seconds: float) -> dict[Case, float]:
-        best: dict[Case, float] = {}
-        smaller = 0
-        for fragment in self.fragments:
-            wanted = [
-                c
-                for c in cases
-                if c.pattern in ("latency", "stream") and c.size > smaller
-            ]
-            program, rest = (
-                BUILD / "main/bench/socket_bench",
-                [self.port, fragment, seconds, *wanted],
-            )
-            first, second = site.hosts
-            listen = site.ssh(second, program, "listen", *rest)
-            with subprocess.Popen(listen, stdin=subprocess.DEVNULL):
-                for case, micros in parse(
-                    capture(site.ssh(first, program, second, *rest))
-                ).items():
-                    best[case] = min(micros, best.get(case, micros))
-            smaller = fragment
-        return best
+    def takes(self, case: Case) -> bool:
+        return case.pattern in self.patterns and case.size > self.smallest
+
+    @contextlib.contextmanager
+    def start(self, site: Site) -> Iterator[Timer]:
+        first, second = (site.one_machine() if self.local else site).hosts
+        program, rest = BUILD / "main/bench/socket_bench", [next(PORTS), self.fragment]
+        listen = ssh(second, program, "listen", *rest)
+        with (
+            subprocess.Popen(listen, stdin=subprocess.DEVNULL),
+            serve(ssh(first, program, second, *rest)) as timer,
+        ):
+            yield timer

@@ -1,4 +1,10 @@
-/* The command line, the timing and the output that the benchmark programs share. */
+/*
+ * The timing that the benchmark programs share. A program stays up and takes requests,
+ * so that the driver can alternate between contenders faster than the machine drifts.
+ *
+ *   standard input:   PATTERN BYTES SECONDS
+ *   standard output:  PATTERN BYTES MICROSECONDS
+ */
 
 #ifndef BENCH_MEASURE_H_
 #define BENCH_MEASURE_H_
@@ -9,12 +15,19 @@
 #include <time.h>
 
 #define MAX_SAMPLES 100000
+#define MAX_REQUEST 64
+#define PAGE        4096L
 
 /* A pattern returns how many messages it timed. */
 typedef struct {
     const char *name;
     int (*run)(int size);
 } pattern_t;
+
+/* Each program has these. They give every process the first one's value, and the
+ * second keeps off the CPU while it waits. */
+static int agree(int more);
+static void share(char *request);
 
 static char *out, *in;
 
@@ -44,58 +57,78 @@ static inline int compare(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* The median time per message. `agree` gives every process the first one's answer. */
-static inline double measure(int (*run)(int), int size, double seconds,
-                             int (*agree)(int))
+/* The median time per message, after a warm-up that connects, touches the memory and
+ * opens TCP's window. */
+static inline double measure(int (*run)(int), int size, double seconds)
 {
     static double samples[MAX_SAMPLES];
-    int count = 0, more = 1;
-    double end;
+    double end = now() + (seconds / 4);
+    int count  = 0;
 
-    run(size); /* connects, and touches the memory */
+    do {
+        run(size);
+    } while (agree(now() < end));
+
     end = now() + seconds;
-    while (more) {
+    do {
         double start = now();
         int messages = run(size);
 
         samples[count++] = (now() - start) / messages;
-        more = agree((count < MAX_SAMPLES) && ((count < 3) || (now() < end)));
-    }
+    } while (agree((count < MAX_SAMPLES) && (now() < end)));
 
     qsort(samples, count, sizeof(*samples), compare);
     return samples[count / 2];
 }
 
-/* Takes SECONDS PATTERN:BYTES..., and prints "PATTERN BYTES MICROSECONDS" for each. */
-static inline void measure_all(char **argv, const pattern_t *patterns,
-                               int (*agree)(int), int prints)
+static inline void answer(const pattern_t *pattern, char *request, int is_first)
 {
-    for (char **spec = argv + 1; (*argv != NULL) && (*spec != NULL); ++spec) {
-        const char *name = strtok(*spec, ":"), *bytes = strtok(NULL, "");
-        int size                 = (bytes == NULL) ? -1 : (int)strtol(bytes, NULL, 10);
-        const pattern_t *pattern = patterns;
-        double time;
+    const char *name = strtok(request, " ");
+    char *rest       = strtok(NULL, "");
+    int size         = (rest == NULL) ? -1 : (int)strtol(rest, &rest, 10);
+    size_t span      = ((size / PAGE) + 2) * PAGE;
+    void *memory;
+    double time;
 
-        while ((pattern->name != NULL) && (size >= 0) &&
-               (strcmp(pattern->name, name) != 0)) {
-            ++pattern;
+    while ((size >= 0) && (pattern->name != NULL) &&
+           (strcmp(pattern->name, name) != 0)) {
+        ++pattern;
+    }
+
+    if ((size < 0) || (pattern->name == NULL) ||
+        (posix_memalign(&memory, PAGE, 2 * span) != 0)) {
+        fprintf(stderr, "cannot run '%s'; expected PATTERN BYTES SECONDS\n", request);
+        exit(2);
+    }
+
+    /* Near the start of a page, AMD's CPUs would often copy at a fraction of their
+     * speed for plaintext UCX, which would flatter encryption. */
+    out = (char *)memory + (PAGE / 4);
+    in  = out + span;
+    memset(memory, 'x', 2 * span);
+    time = measure(pattern->run, size, strtod(rest, NULL));
+    if (is_first) {
+        printf("%s %d %.4f\n", name, size, time * 1e6);
+        fflush(stdout);
+    }
+    free(memory);
+}
+
+/* Until the end of the input. */
+static inline void serve(const pattern_t *patterns, int is_first)
+{
+    for (;;) {
+        char request[MAX_REQUEST] = "";
+
+        if (is_first && (fgets(request, sizeof(request), stdin) == NULL)) {
+            request[0] = '\0';
         }
 
-        out = malloc(size + 4L);
-        in  = malloc(size + 4L);
-        if ((pattern->name == NULL) || (size < 0) || (out == NULL) || (in == NULL)) {
-            fprintf(stderr, "cannot run '%s'; expected SECONDS PATTERN:BYTES...\n",
-                    *spec);
-            exit(2);
+        share(request);
+        if (request[0] == '\0') {
+            return;
         }
-
-        memset(out, 'x', size + 4L);
-        time = measure(pattern->run, size, strtod(*argv, NULL), agree);
-        if (prints) {
-            printf("%s %d %.4f\n", name, size, time * 1e6);
-        }
-        free(out);
-        free(in);
+        answer(patterns, request, is_first);
     }
 }
 

@@ -1,12 +1,17 @@
 /*
- * Times MPI. The first half of the ranks is paired with the second half.
- *
- *   usage: mpi_bench SECONDS PATTERN:BYTES...
+ * Times MPI, on the requests that measure.h describes. The first half of the ranks is
+ * paired with the second half.
  */
 
 #include "measure.h"
 
 #include <mpi.h>
+#include <unistd.h>
+
+#define BURST      64
+#define SWEEP_STEP 20e-6
+#define HALO_FACES 4
+#define HALO_STEP  200e-6
 
 static int rank, ranks, peer, leads;
 
@@ -29,17 +34,17 @@ static int latency(int size)
 }
 
 /* A window of messages on one buffer, then a reply. */
-static int windowed(int size, int both_ways, int blocking)
+static int windowed(int size, int length, int both_ways, int blocking)
 {
     static MPI_Request requests[2 * 65];
     static MPI_Status statuses[2 * 65];
     int count = 0;
 
-    for (int i = 0; (i < window(size)) && (both_ways || !leads); ++i) {
+    for (int i = 0; (i < length) && (both_ways || !leads); ++i) {
         MPI_Irecv(in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[count++]);
     }
 
-    for (int i = 0; (i < window(size)) && (both_ways || leads); ++i) {
+    for (int i = 0; (i < length) && (both_ways || leads); ++i) {
         if (blocking) {
             send_to_peer(size);
         } else {
@@ -50,22 +55,86 @@ static int windowed(int size, int both_ways, int blocking)
     /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it ignores the count */
     MPI_Waitall(count, requests, statuses);
     (leads ? receive_from_peer : send_to_peer)(0);
-    return window(size) * (both_ways ? 2 : 1);
+    return length * (both_ways ? 2 : 1);
 }
 
 static int stream(int size)
 {
-    return windowed(size, 0, 0);
+    return windowed(size, window(size), 0, 0);
 }
 
 static int blocking(int size)
 {
-    return windowed(size, 0, 1);
+    return windowed(size, window(size), 0, 1);
 }
 
 static int both_ways(int size)
 {
-    return windowed(size, 1, 0);
+    return windowed(size, window(size), 1, 0);
+}
+
+static void compute(double seconds)
+{
+    for (double end = now() + seconds; now() < end;) {
+    }
+}
+
+/* How long a burst takes to arrive from a rank that then leaves MPI alone. */
+static int burst_then_compute(int size, int blocking)
+{
+    MPI_Request requests[BURST];
+    MPI_Status statuses[BURST];
+
+    (leads ? send_to_peer : receive_from_peer)(0);
+    for (int i = 0; i < BURST; ++i) {
+        requests[i] = MPI_REQUEST_NULL;
+        if (leads) {
+            receive_from_peer(size);
+        } else if (blocking) {
+            send_to_peer(size);
+        } else {
+            MPI_Isend(out, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[i]);
+        }
+    }
+
+    compute(leads ? 0 : 1);
+    MPI_Waitall(BURST, requests, statuses);
+    return 1;
+}
+
+static int isend_burst(int size)
+{
+    return burst_then_compute(size, 0);
+}
+
+static int send_burst(int size)
+{
+    return burst_then_compute(size, 1);
+}
+
+/* A sweep each way, as in NAS LU. The steps are short enough to look like a burst. */
+static int wavefront(int size)
+{
+    for (int step = 0; step < 2 * BURST; ++step) {
+        int is_upstream = (leads == (step < BURST));
+
+        if (!is_upstream) {
+            receive_from_peer(size);
+        }
+        compute(SWEEP_STEP);
+        if (is_upstream) {
+            send_to_peer(size);
+        }
+    }
+    return 2 * BURST;
+}
+
+/* A few messages each way, then some computing, as in a stencil code. */
+static int halo(int size)
+{
+    windowed(size, HALO_FACES, 1, 0);
+    compute(HALO_STEP);
+    return 1;
 }
 
 static int to_self(int size)
@@ -138,6 +207,10 @@ static const pattern_t patterns[] = {{"latency", latency},
                                      {"stream", stream},
                                      {"blocking", blocking},
                                      {"bothways", both_ways},
+                                     {"isendburst", isend_burst},
+                                     {"sendburst", send_burst},
+                                     {"wavefront", wavefront},
+                                     {"halo", halo},
                                      {"self", to_self},
                                      {"put", put},
                                      {"get", get},
@@ -152,6 +225,23 @@ static int agree(int more)
     more = more || (rank != 0);
     MPI_Allreduce(MPI_IN_PLACE, &more, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
     return more;
+}
+
+static void share(char *request)
+{
+    MPI_Request pending;
+    int done = 0;
+
+    MPI_Ibcast(request, MAX_REQUEST, MPI_CHAR, 0, MPI_COMM_WORLD, &pending);
+    while (!done) {
+        /* One call may not poll every socket. */
+        for (int i = 0; (i < 8) && !done; ++i) {
+            MPI_Test(&pending, &done, MPI_STATUS_IGNORE);
+        }
+        usleep(done ? 0 : 10000);
+    }
+    MPI_Wait(&pending, MPI_STATUS_IGNORE);
+    agree(1);
 }
 
 int main(int argc, char **argv)
@@ -175,10 +265,11 @@ int main(int argc, char **argv)
                        strtod(start, NULL);
         if (rank == 0) {
             printf("startup 0 %.1f\n", init_seconds * 1e6);
+            fflush(stdout);
         }
     }
 
-    measure_all(argv + 1, patterns, agree, rank == 0);
+    serve(patterns, rank == 0);
     MPI_Finalize();
     return 0;
 }

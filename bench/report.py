@@ -1,101 +1,81 @@
-"""Paired ratios with their confidence intervals, and the table that shows them."""
+"""The tables."""
 
-import math
 import re
 import statistics
 from pathlib import Path
-from typing import NamedTuple
 
-from contenders import TOOL, Case, capture
+from contenders import Case
+from hosts import TOOL, capture
+from stats import Interval, Times, median_interval, pairs, verdict
 from suites import OURS, Suite, Target
 
-# Microseconds per message: by case, by contender, one for each round.
-Times = dict[Case, dict[str, list[float]]]
 
-CONFIDENCE = 0.9
-RATES = ("stream", "blocking", "bothways", "put", "get", "self")
-
-
-class Interval(NamedTuple):
-    low: float
-    median: float
-    high: float
-
-
-def median_interval(samples: list[float]) -> Interval:
-    """From order statistics, so it assumes nothing about the distribution."""
-    ordered, count, cut = sorted(samples), len(samples), 0
-    while (
-        2 * sum(math.comb(count, i) for i in range(cut + 2)) / 2**count
-        <= 1 - CONFIDENCE
-    ):
-        cut += 1
-    return Interval(ordered[cut], statistics.median(ordered), ordered[-1 - cut])
-
-
-def pairs(times: Times, case: Case, rival: str) -> list[tuple[float, float]]:
-    return list(zip(times[case][OURS], times[case][rival], strict=True))
-
-
-def verdict(times: Times, target: Target) -> str:
-    excess = median_interval(
-        [
-            ours - target.factor * theirs - target.extra
-            for ours, theirs in pairs(times, target.case, target.rival)
-        ]
+def is_rate(case: Case) -> bool:
+    return bool(
+        re.fullmatch(r"stream|blocking|bothways|put|get|self|.*bw", case.pattern)
     )
-    return "met" if excess.high <= 0 else "missed" if excess.low > 0 else "undecided"
 
 
 def figure(case: Case, micros: float) -> str:
-    return (
-        f"{case.size / micros:,.1f} MB/s"
-        if case.pattern in RATES
-        else f"{micros:,.2f} µs"
-    )
+    if is_rate(case):
+        return f"{case.size / micros:,.1f} MB/s"
+    return f"{micros:,.2f} µs" if micros < 1e4 else f"{micros / 1e3:,.0f} ms"
+
+
+def ratio(times: Times, case: Case, rival: str) -> Interval:
+    """Our figure divided by the rival's."""
+    power = -1 if is_rate(case) else 1
+    return median_interval([(a / b) ** power for a, b in pairs(times, case, rival)])
 
 
 def comparison(times: Times, case: Case, rival: str) -> str:
-    """The rival's figure, and ours divided by it."""
-    if rival not in times[case]:
+    if not (rounds := pairs(times, case, rival)):
         return ""
-    power = -1 if case.pattern in RATES else 1
-    ratio = median_interval(
-        [(ours / theirs) ** power for ours, theirs in pairs(times, case, rival)]
-    )
-    theirs = figure(case, statistics.median(times[case][rival]))
-    return f"{theirs}; {ratio.median:.2f} ({ratio.low:.2f}-{ratio.high:.2f})"
+    low, median, high = ratio(times, case, rival)
+    theirs = figure(case, statistics.median(theirs for _, theirs in rounds))
+    return f"{theirs}; {median:.2f} ({low:.2f}-{high:.2f})"
 
 
 def goal(times: Times, target: Target) -> str:
-    if target.extra:
+    if not target.factor:
+        bound = f"≤ {target.extra:g} µs"
+    elif target.extra:
         bound = f"≤ {target.rival} + {target.extra:g} µs"
-    elif target.case.pattern in RATES:
+    elif is_rate(target.case):
         bound = f"≥ {1 / target.factor:.3g} × {target.rival}"
     else:
         bound = f"≤ {target.factor:.3g} × {target.rival}"
     return f"{bound}: {verdict(times, target)}"
 
 
-def render(suite: Suite, times: Times) -> str:
-    """A Markdown table."""
-    rivals = [contender.name for contender in suite.contenders[1:]]
-    rows = [[suite.name, OURS, *(f"{name}; ratio" for name in rivals), "Target"]]
-    for case in suite.cases:
-        ours = figure(case, statistics.median(times[case][OURS]))
-        goals = ", ".join(goal(times, t) for t in suite.targets if t.case == case)
-        rows.append(
-            [str(case), ours, *(comparison(times, case, r) for r in rivals), goals]
-        )
+def rivals(suite: Suite) -> list[str]:
+    return list({other.name.partition("/")[0]: 0 for other in suite.contenders[1:]})
 
+
+def table(rows: list[list[str]]) -> str:
+    """In Markdown. The first row is the heading."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     lines = (" | ".join(map(str.ljust, row, widths)) for row in rows)
     return "".join(f"\n| {line} |" for line in lines)
+
+
+def render(suite: Suite, times: Times) -> str:
+    names = rivals(suite)
+    rows = [[suite.name, "rounds", OURS, *(f"{n}; ratio" for n in names), "Target"]]
+    for case in suite.cases:
+        ours = times[case][OURS]
+        rows.append(
+            [
+                *(str(case), str(len(ours)), figure(case, statistics.median(ours))),
+                *(comparison(times, case, name) for name in names),
+                ", ".join(goal(times, t) for t in suite.targets if t.case == case),
+            ]
+        )
+    return table(rows)
 
 
 def machine() -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     version = capture([TOOL, "--version"]).strip()
-    ciphers = capture([TOOL, "speed"])
-    return f"{version}, on {cpu[1] if cpu else 'an unnamed CPU'}\n{ciphers}"
+    return f"{version}, on {cpu[1] if cpu else 'an unnamed CPU'}"

@@ -6,8 +6,9 @@ build_packages=(gcc g++ make autoconf automake libtool pkg-config dpkg-dev
     libucx-dev ucx-utils libssl-dev)
 [[ $(uname -m) != x86_64 ]] || build_packages+=(libipsec-mb-dev)
 mpi_packages=(openmpi-bin libopenmpi-dev libibverbs-dev iproute2 hostname procps)
-test_packages=(libgtest-dev python3-venv clang-format clang-tidy shellcheck git
-    openssl nftables hpcc mpich libmpich-dev)
+test_packages=(libgtest-dev clang-format clang-tidy shellcheck git
+    openssl nftables mpich libmpich-dev)
+bench_packages=(python3-venv hpcc wireguard-go wireguard-tools)
 cipher_packages=(android-libboringssl-dev libsodium-dev libcrypto++-dev)
 verbs_packages=(qemu-system-x86 kmod cpio xz-utils ibverbs-providers)
 

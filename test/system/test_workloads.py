@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import APP, ENCRYPTED, MIB, UCX, check_perftest, env, run
+from harness import APP, ENCRYPTED, MIB, TOP, UCX, check_perftest, env, run
 
 
 @pytest.mark.parametrize(
@@ -29,14 +29,7 @@ def test_perftest_uct(cluster, test, layout):
 
 
 def test_hpcc_passes_its_own_checks(cluster, home):
-    lines = [
-        *("", "", "HPL.out", "8"),
-        *("1", "1000", "1", "80", "0", "1", "1", "2", "16.0"),  # N, NB, a 1 x 2 grid
-        *("1", "2", "1", "4", "1", "2", "1", "1", "1", "1", "1", "1"),
-        *("2", "64", "0", "0", "1", "8", "", "0", "1200", "0", "40"),
-    ]
-    (home / "hpccinf.txt").write_text("\n".join(lines) + "\n")
-
+    shutil.copy(TOP / "bench/hpccinf.txt", home)
     wrapper = [*env(UCX_CRYPTO_REPORT="y"), *ENCRYPTED]
     result = cluster.job(*wrapper, "hpcc", watch=False, seconds=300).check_clean()
     summary = (home / "hpccoutf.txt").read_text()

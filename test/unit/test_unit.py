@@ -16,7 +16,9 @@ def test_channel(build):
     settings = env(NIST_GCM_VECTORS=vectors, LD_LIBRARY_PATH=BUILD / build / ".libs")
     result = run(*settings, "setarch", "-R", program).check()
     # BoringSSL cannot be loaded under a sanitizer.
-    for library in ["openssl", "sodium", "cryptopp"] + ["boringssl"] * (build == "main"):
+    for library in ["openssl", "sodium", "cryptopp"] + ["boringssl"] * (
+        build == "main"
+    ):
         assert f"OK ] Each/Aead.PassesNistVectors/{library}" in result.output
 
 

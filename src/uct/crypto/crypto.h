@@ -81,6 +81,7 @@ typedef struct {
         struct { /* put, get, answer to a get */
             uint8_t *buffer;
             uint64_t remote;
+            size_t sent;
             size_t left;
         };
         struct {              /* am_zcopy, flush */

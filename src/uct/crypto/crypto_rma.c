@@ -8,8 +8,6 @@
 
 #include <uct/base/uct_iov.inl>
 
-#define UCT_CRYPTO_LAST_STRETCH (4 * UCS_MBYTE)
-
 static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
                                            ucs_queue_head_t *queue, uct_crypto_ep_t *ep,
                                            uct_completion_t *comp, void *buffer,
@@ -25,17 +23,17 @@ static uct_crypto_op_t *uct_crypto_rma_add(uct_crypto_conn_t *conn,
 }
 
 /* Large fragments cost the sender least, but the receiver starts on one only when it
- * has all of it. So they are small for the last stretch, unless another transfer
- * follows. */
+ * has all of it. So unless another transfer follows, they grow from the start and
+ * shrink towards the end. */
 static size_t uct_crypto_rma_fragment(uct_crypto_conn_t *conn, uct_crypto_op_t *op)
 {
     const uct_crypto_link_t *link = conn->iface->link;
     bool is_last = (op == conn->put) ? ucs_list_is_empty(&conn->blocked)
                                      : ucs_queue_is_tail(&conn->answers, &op->queue);
+    size_t units = ucs_min(op->sent, op->left / 2) / link->small_fragment;
+    size_t most  = is_last ? (ucs_max(units, 1) * link->small_fragment) : SIZE_MAX;
 
-    return ucs_min(op->left, (is_last && (op->left <= UCT_CRYPTO_LAST_STRETCH))
-                                     ? link->small_fragment
-                                     : link->fragment);
+    return ucs_min(op->left, ucs_min(most, link->fragment));
 }
 
 /* Sends the next fragment of a put, or of the answer to a get. */
@@ -59,6 +57,7 @@ static void uct_crypto_rma_send(uct_crypto_conn_t *conn, uct_crypto_op_t *op)
     if (op->left > 0) {
         op->buffer += length;
         op->remote += length;
+        op->sent += length;
     } else if (op == conn->put) {
         conn->put = NULL;
     } else {
