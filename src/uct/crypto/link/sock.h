@@ -27,6 +27,8 @@ typedef struct {
     uct_tcp_iface_config_t *config;   /* the user's UCX_TCP_* settings */
     uct_crypto_sock_stream_t *recent; /* the last to receive, if still open */
     unsigned round;                   /* calls to progress */
+    ucs_time_t last_traffic;
+    ucs_time_t last_poll;
     ucs_list_link_t lingering;
 
     /* The lock covers the rest, and each stream's backlog and error, against the

@@ -3,6 +3,7 @@
 #include "sock.h"
 
 #include <linux/sockios.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 
 /* Fits one of the packets in which Linux hands TCP data to a device. */
@@ -13,9 +14,14 @@
 
 #define UCT_CRYPTO_SOCK_LINGER_SEC 2.0
 
-/* Progress reads the last active stream directly, which saves a system call per
- * message, and asks about the others this often. */
+/* For so long after any traffic, progress reads the last active stream directly, which
+ * saves a system call per message, and asks about the others every few rounds. */
+#define UCT_CRYPTO_SOCK_ACTIVE_USEC 50
 #define UCT_CRYPTO_SOCK_POLL_ROUNDS 4
+
+/* After that it leaves a gap between system calls, for programs that call MPI_Test in
+ * their inner loop or wait for shared memory. */
+#define UCT_CRYPTO_SOCK_POLL_GAP_USEC 1
 
 static uct_crypto_sock_stream_t *uct_crypto_sock_stream_new(uct_crypto_sock_t *link)
 {
@@ -152,14 +158,20 @@ static void uct_crypto_sock_progress(uct_crypto_link_t *super)
 {
     uct_crypto_sock_t *link = uct_crypto_sock(super);
     unsigned max_events     = ucs_sys_event_set_max_wait_events;
+    ucs_time_t now          = ucs_get_time();
+    bool is_active          = (now - link->last_traffic) <
+                     ucs_time_from_usec(UCT_CRYPTO_SOCK_ACTIVE_USEC);
 
     ++link->round;
     uct_crypto_sock_write_held(link);
-    if ((link->recent != NULL) && (link->round % UCT_CRYPTO_SOCK_POLL_ROUNDS)) {
+    if (is_active && (link->recent != NULL) &&
+        (link->round % UCT_CRYPTO_SOCK_POLL_ROUNDS)) {
         uct_crypto_sock_recv(link->recent);
-    } else {
+    } else if (is_active || ((now - link->last_poll) >=
+                             ucs_time_from_usec(UCT_CRYPTO_SOCK_POLL_GAP_USEC))) {
         ucs_event_set_wait(link->event_set, &max_events, 0, uct_crypto_sock_event,
                            link);
+        link->last_poll = ucs_get_time();
     }
 }
 
@@ -167,9 +179,13 @@ static ucs_status_t uct_crypto_sock_arm(uct_crypto_link_t *super, unsigned event
 {
     uct_crypto_sock_t *link = uct_crypto_sock(super);
 
-    link->recent = NULL; /* the wake-up may be for any stream */
+    link->recent    = NULL; /* the wake-up may be for any stream */
+    link->last_poll = 0;
     uct_crypto_sock_write_held(link);
-    return UCS_OK;
+
+    /* Progress may have left something unread, which an edge trigger would miss. */
+    return (poll(&(struct pollfd){super->event_fd, POLLIN}, 1, 0) > 0) ? UCS_ERR_BUSY
+                                                                       : UCS_OK;
 }
 
 static bool uct_crypto_sock_ready(uct_crypto_stream_t *super)

@@ -124,6 +124,7 @@ bool uct_crypto_sock_recv(uct_crypto_sock_stream_t *stream)
     if (count > 0) {
         buf->end += count;
         uct_crypto_sock_deliver(stream, buf);
+        uct_crypto_sock(stream->super.link)->last_traffic = ucs_get_time();
     } else if ((count == 0) || ((errno != EAGAIN) && (errno != EINTR))) {
         uct_crypto_sock_lost(stream, (count == 0) ? 0 : errno);
     }

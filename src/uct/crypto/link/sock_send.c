@@ -318,5 +318,5 @@ void uct_crypto_sock_send(uct_crypto_stream_t *super, uct_crypto_buf_t *buf)
         uct_crypto_sock_write_locked(stream);
     }
     pthread_mutex_unlock(&link->lock);
-    stream->burst.last = ucs_get_time();
+    stream->burst.last = link->last_traffic = ucs_get_time();
 }
