@@ -4,6 +4,12 @@
 #include <string.h>
 #include <uct/crypto/crypto_log.h>
 
+/* Stands in for the call by which libucs has libucm patch mmap() and its kin. This
+ * program needs no such hooks, and UCX 1.22 takes 0.4 seconds over them. */
+__attribute__((visibility("default"))) void ucm_set_global_opts(const void *options)
+{
+}
+
 int ucx_crypto_usage(FILE *stream)
 {
     fputs("Encrypts the traffic between the hosts of an MPI or UCX job.\n"

@@ -102,6 +102,7 @@ const char *uct_crypto_socket_explain(int error);
 /* sock_address.c */
 ucs_status_t uct_crypto_sock_find_address(uct_crypto_sock_t *link, uct_md_h md,
                                           const char *device);
+bool uct_crypto_sock_is_link_local(const uct_crypto_sock_t *link);
 ucs_status_t uct_crypto_sock_get_device_address(uct_crypto_link_t *link, void *address);
 ucs_status_t uct_crypto_sock_get_address(uct_crypto_link_t *link, void *address);
 bool uct_crypto_sock_is_reachable(uct_crypto_link_t *link, const void *device,

@@ -24,6 +24,18 @@ static bool uct_crypto_sock_is_loopback(const uct_crypto_sock_t *link)
     return ucs_sockaddr_is_inaddr_loopback((struct sockaddr *)&link->address);
 }
 
+static bool uct_crypto_ip_is_link_local(sa_family_t family, const void *ip)
+{
+    return (family == AF_INET) && (memcmp(ip, (uint8_t[]){169, 254}, 2) == 0);
+}
+
+bool uct_crypto_sock_is_link_local(const uct_crypto_sock_t *link)
+{
+    return uct_crypto_ip_is_link_local(
+            link->address.ss_family,
+            ucs_sockaddr_get_inet_addr((struct sockaddr *)&link->address));
+}
+
 static size_t uct_crypto_sock_ip_length(const uct_crypto_sock_t *link)
 {
     return (link->address.ss_family == AF_INET) ? UCS_IPV4_ADDR_LEN : UCS_IPV6_ADDR_LEN;
@@ -104,7 +116,9 @@ bool uct_crypto_sock_is_reachable(uct_crypto_link_t *super, const void *device,
     bool loopback = tcp->flags & UCT_TCP_DEVICE_ADDR_FLAG_LOOPBACK;
 
     if ((tcp->sa_family != link->address.ss_family) ||
-        (loopback != uct_crypto_sock_is_loopback(link))) {
+        (loopback != uct_crypto_sock_is_loopback(link)) ||
+        (!loopback && (uct_crypto_ip_is_link_local(tcp->sa_family, tcp + 1) !=
+                       uct_crypto_sock_is_link_local(link)))) {
         return false;
     }
 

@@ -308,6 +308,7 @@ static ucs_status_t uct_crypto_sock_describe(uct_crypto_sock_t *link,
 {
     uct_iface_attr_t *attr = &link->super.attr;
     int is_default         = 1;
+    ucs_status_t status;
 
     if (link->config->prefer_default) {
         uct_tcp_netif_is_default(device, &is_default);
@@ -323,7 +324,15 @@ static ucs_status_t uct_crypto_sock_describe(uct_crypto_sock_t *link,
     attr->priority         = !is_default;
     attr->max_num_eps      = link->config->super.max_num_eps;
     attr->dev_num_paths    = 1;
-    return uct_tcp_netif_caps(device, &attr->latency.c, &attr->bandwidth.shared);
+    status = uct_tcp_netif_caps(device, &attr->latency.c, &attr->bandwidth.shared);
+
+    /* Such a device usually leads to the host's own management board. Made to look
+     * slow, it is no second rail, and yet serves where there is no other. */
+    if (uct_crypto_sock_is_link_local(link)) {
+        attr->latency.c *= 100;
+        attr->bandwidth.shared /= 100;
+    }
+    return status;
 }
 
 static ucs_status_t uct_crypto_sock_start(uct_crypto_sock_t *link, const char *device,
