@@ -7,9 +7,9 @@ build_packages=(gcc g++ make autoconf automake libtool pkg-config dpkg-dev
 [[ $(uname -m) != x86_64 ]] || build_packages+=(libipsec-mb-dev)
 mpi_packages=(openmpi-bin libopenmpi-dev libibverbs-dev iproute2 hostname procps)
 test_packages=(libgtest-dev clang-format clang-tidy shellcheck git
-    openssl nftables mpich libmpich-dev)
+    openssl nftables mpich libmpich-dev python3-mpi4py gfortran)
 bench_packages=(python3-venv hpcc wireguard-go wireguard-tools)
-cipher_packages=(android-libboringssl-dev libsodium-dev libcrypto++-dev)
+cipher_packages=(android-libboringssl-dev libsodium-dev libcrypto++-dev libjemalloc2)
 verbs_packages=(qemu-system-x86 kmod cpio xz-utils ibverbs-providers)
 
 need_packages() {
@@ -72,22 +72,24 @@ unpack() {
     done
 }
 
-fetch_ucx_source() {
-    local version
+# unpack_ucx_source RELEASE VERSION: sets ucx_source.
+unpack_ucx_source() {
+    ucx_source=$build/ucx-$2
+    [[ ! -d $ucx_source ]] || return 0
 
+    say "fetching the source of UCX $2"
+    private_apt deb-src "$1"
+    quietly env -C "$build/apt" apt-get "${apt_options[@]}" source --download-only "ucx=$2"
+    rm -rf "$ucx_source.part"
+    quietly dpkg-source --no-copy --extract "$build/apt/ucx_$2.dsc" "$ucx_source.part"
+    mv "$ucx_source.part" "$ucx_source"
+}
+
+fetch_ucx_source() {
     [[ -e /etc/debian_version && $ucx_prefix == /usr ]] ||
         die "set UCX_SOURCE to the unpacked source of the UCX in $ucx_prefix"
     # shellcheck disable=SC2016 # dpkg expands this
-    version=$(dpkg-query -W -f '${source:Version}' libucx-dev)
-    ucx_source=$build/ucx-$version
-    [[ ! -d $ucx_source ]] || return 0
-
-    say "fetching the source of UCX $version"
-    private_apt deb-src "$(release)"
-    quietly env -C "$build/apt" apt-get "${apt_options[@]}" source --download-only "ucx=$version"
-    rm -rf "$ucx_source.part"
-    quietly dpkg-source --no-copy --extract "$build/apt/ucx_$version.dsc" "$ucx_source.part"
-    mv "$ucx_source.part" "$ucx_source"
+    unpack_ucx_source "$(release)" "$(dpkg-query -W -f '${source:Version}' libucx-dev)"
 }
 
 # Debian 12's intel-ipsec-mb uses VAES only together with AVX-512. On the CPUs that

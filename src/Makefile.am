@@ -38,7 +38,7 @@ libshared_la_LIBADD = libchannel.la
 # not a mixture that the loader cannot link.
 moduledir                = $(libdir)/ucx
 module_LTLIBRARIES       = libuct_crypto.la
-libuct_crypto_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete -Wl,-rpath,'$$ORIGIN'
+libuct_crypto_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete
 libuct_crypto_la_LIBADD  = libshared.la $(UCP_LIBS)
 libuct_crypto_la_SOURCES = \
     src/ucp/guard.c \
@@ -109,9 +109,8 @@ plugin_from_bindir = $(shell realpath -ms --relative-to='$(bindir)' '$(moduledir
 
 bin_PROGRAMS        = ucx-crypto
 ucx_crypto_LDADD    = libshared.la $(UCX_LIBS)
-ucx_crypto_LDFLAGS  = $(AM_LDFLAGS) -Wl,-rpath,'$$ORIGIN/$(plugin_from_bindir)'
 ucx_crypto_CPPFLAGS = $(AM_CPPFLAGS) \
-    -DUCT_CRYPTO_PLUGIN_FROM_BINDIR='"$(plugin_from_bindir)/libuct_crypto.so.0"'
+    -DUCT_CRYPTO_PLUGIN_FROM_BINDIR='"$(plugin_from_bindir)"'
 ucx_crypto_SOURCES = \
     src/tools/keygen.c \
     src/tools/main.c \

@@ -17,7 +17,7 @@ test_apps_libfaults_la_LIBADD  = $(OPENSSL_LIBS) -ldl
 test_apps_libfaults_la_LDFLAGS = $(AM_LDFLAGS) -avoid-version -rpath /nowhere
 
 if HAVE_GTEST
-check_PROGRAMS = test/unit/channel test/unit/transport
+check_PROGRAMS = test/unit/channel test/unit/transport test/unit/scale test/unit/ucp
 test_programs += $(check_PROGRAMS)
 
 test_unit_channel_LDADD   = libchannel.la $(GTEST_LIBS)
@@ -27,36 +27,48 @@ test_unit_channel_SOURCES = \
     test/unit/channel_test.cc \
     test/unit/common.h
 
+peer_sources = test/unit/common.h test/unit/peer.cc test/unit/peer.h
+
 # Not linked with the plugin: the tests preload the real module.
 test_unit_transport_LDADD   = $(UCX_LIBS) $(OPENSSL_LIBS) $(GTEST_LIBS) -ldl
 test_unit_transport_LDFLAGS = $(AM_LDFLAGS) -export-dynamic -no-install
-test_unit_transport_SOURCES = \
-    test/unit/common.h \
-    test/unit/model_test.cc \
-    test/unit/peer.cc \
-    test/unit/peer.h \
-    test/unit/transport_test.cc
+test_unit_transport_SOURCES = $(peer_sources) test/unit/model_test.cc \
+                              test/unit/transport_test.cc
+
+test_unit_scale_LDADD   = $(test_unit_transport_LDADD)
+test_unit_scale_LDFLAGS = $(test_unit_transport_LDFLAGS)
+test_unit_scale_SOURCES = $(peer_sources) test/unit/scale_test.cc
+
+test_unit_ucp_LDADD   = $(test_unit_transport_LDADD)
+test_unit_ucp_LDFLAGS = $(test_unit_transport_LDFLAGS)
+test_unit_ucp_SOURCES = $(peer_sources) test/unit/ucp_test.cc test/unit/worker.cc \
+                        test/unit/worker.h
 endif
 
-mpi_programs = test/apps/marker bench/mpi_bench
-EXTRA_DIST  += $(mpi_programs:=.c)
-CLEANFILES  += $(mpi_programs) test/apps/marker-mpich
+mpi_programs = test/apps/marker test/apps/situations bench/mpi_bench
+mpich_programs = test/apps/marker-mpich test/apps/situations-mpich
 
-MPI_COMPILE = $(MKDIR_P) $(@D) && $(1) $(CFLAGS) -Wall -o $@ $<
+EXTRA_DIST  += $(mpi_programs:=.c)
+CLEANFILES  += $(mpi_programs) $(mpich_programs)
+
+MPI_COMPILE = $(MKDIR_P) $(@D) && $(1) $(CFLAGS) -Wall -pthread -o $@ $<
 
 $(mpi_programs): %: %.c
 	$(AM_V_CCLD)$(call MPI_COMPILE,$(MPICC))
 
 bench/mpi_bench: bench/measure.h
 
-test/apps/marker-mpich: test/apps/marker.c
+$(mpich_programs) test/apps/marker test/apps/situations: test/apps/payload.h
+
+$(mpich_programs): %-mpich: %.c
 	$(AM_V_CCLD)$(call MPI_COMPILE,mpicc.mpich)
 
 mpi-programs: $(mpi_programs) $(EXTRA_PROGRAMS)
+mpich-programs: $(mpich_programs)
 test-programs: $(test_programs)
 
 # For clang-tidy.
 print-cppflags:
 	$(info $(ucx_crypto_CPPFLAGS) $(CPPFLAGS))@:
 
-.PHONY: mpi-programs test-programs print-cppflags
+.PHONY: mpi-programs mpich-programs test-programs print-cppflags

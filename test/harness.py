@@ -1,6 +1,7 @@
 """What the tests share: the built programs, running them, and watching the wire."""
 
 import dataclasses
+import itertools
 import mmap
 import os
 import re
@@ -10,6 +11,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 TOP = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ["TEST_BUILD"])
 UCX = Path(os.environ["TEST_UCX"])
@@ -17,6 +20,8 @@ UCX = Path(os.environ["TEST_UCX"])
 TOOL = BUILD / "install/bin/ucx-crypto"
 PLUGIN = BUILD / "install/lib/ucx/libuct_crypto.so.0"
 APP = BUILD / "main/test/apps/marker"
+SITUATIONS = BUILD / "main/test/apps/situations"
+BED = TOP / "test/bed/hosts"
 FAULTS = BUILD / "main/test/apps/.libs/libfaults.so"
 CAPTURE = BUILD / "main/test/bed/capture"
 MPIRUN = next(p for p in (UCX / "bin/mpirun.openmpi", UCX / "bin/mpirun") if p.exists())
@@ -24,6 +29,7 @@ PERFTEST = UCX / "bin/ucx_perftest"
 UCX_INFO = UCX / "bin/ucx_info"
 
 MARKER = b"PATIENT-4711-IS-POSITIVE"
+NUMBERS = itertools.count()
 KIB, MIB = 1 << 10, 1 << 20
 
 ENCRYPTED = [TOOL, "run"]
@@ -92,13 +98,10 @@ class Result:
 class Process:
     """A command in a process group of its own, which does not outlive the test."""
 
-    started = 0
-
     def __init__(self, *command, watch=False, stdin=subprocess.DEVNULL):
-        Process.started += 1
-        folder = BUILD / "tmp"
-        self.log = folder / f"output-{Process.started}"
-        self.wire = folder / f"wire-{Process.started}.pcap" if watch else None
+        folder, number = BUILD / "tmp", next(NUMBERS)
+        self.log = folder / f"output-{number}"
+        self.wire = folder / f"wire-{number}.pcap" if watch else None
         with self.log.open("w") as log:
             self.popen = subprocess.Popen(
                 [*([CAPTURE, self.wire] if watch else []), *map(str, command)],
@@ -149,11 +152,11 @@ def wait_until(condition, seconds=120):
 
 
 class Cluster:
-    """Two hosts that ssh reaches. Every command on them gets `settings`."""
+    """Hosts that ssh reaches. Every command on them gets `settings`."""
 
-    def __init__(self, first, second, watched=True, **settings):
+    def __init__(self, *hosts, watched=True, **settings):
         self.watched = watched
-        self.hosts = (first, second)
+        self.hosts = hosts
         self.settings = env(**settings)
         if UCX != Path("/usr"):
             self.settings.append(f"LD_LIBRARY_PATH={UCX}/lib")
@@ -164,7 +167,8 @@ class Cluster:
     def mpirun(self, *command, second=None, per_host=1, options=()):
         """With `second`, the second host runs that instead."""
         line = [MPIRUN, "--mca", "mpi_yield_when_idle", "1", "--oversubscribe"]
-        for host, words in zip(self.hosts, (command, second or command), strict=True):
+        for host in self.hosts:
+            words = second if second and host == self.hosts[1] else command
             line += [*options, "-H", f"{host}:{per_host}", "-n", per_host]
             line += [*self.settings, *words, ":"]
         return line[:-1]
@@ -176,11 +180,19 @@ class Cluster:
     def perftest(self, wrapper, *arguments):
         """Returns the server's result and the client's."""
         server, client = self.hosts
-        command = [*wrapper, PERFTEST, "-p", 13400 + Process.started, *arguments]
+        command = [*wrapper, PERFTEST, "-p", 13400 + next(NUMBERS), *arguments]
         with Process(*self.ssh(server, "stdbuf", "-oL", *command)) as listener:
             listener.expect("Waiting for connection")
             result = run(*self.ssh(client, *command, server))
             return listener.wait(), result
+
+
+def mpich(program, *arguments):
+    """An encrypted job on hosts a and b, with the program as built for MPICH."""
+    if UCX != Path("/usr"):
+        pytest.skip("only Debian's MPICH is built on UCX")
+    launch = ["mpirun.mpich", "-hosts", "a,b", "-n", 2]
+    return run(*launch, *ENCRYPTED, f"{program}-mpich", *arguments, watch=True)
 
 
 def check_perftest(cluster, wrapper, arguments, size, count):
@@ -192,9 +204,15 @@ def check_perftest(cluster, wrapper, arguments, size, count):
     return reports
 
 
-def run_unit_tests(wrapper, build, *arguments, **settings):
-    """GoogleTest's transport tests, on the plugin of one build."""
-    folder = BUILD / build
+def built(build):
+    if not (BUILD / build).is_dir():
+        pytest.skip("the sanitizers are built for the first stack only")
+    return BUILD / build
+
+
+def run_unit_tests(wrapper, build, *arguments, program="transport", **settings):
+    """A GoogleTest program, on the plugin of one build."""
+    folder = built(build)
     preload = [folder / ".libs/libuct_crypto.so.0"]
     if build != "main":
         runtime = {"address": "libasan.so", "thread": "libtsan.so"}[build]
@@ -205,8 +223,9 @@ def run_unit_tests(wrapper, build, *arguments, **settings):
     command = [
         *("setarch", "-R"),  # ThreadSanitizer needs a known address space
         *env(UCX_TLS="crypto", LD_PRELOAD=":".join(map(str, preload)), **settings),
-        *(folder / "test/unit/transport", *arguments),
+        *(folder / "test/unit" / program, *arguments),
     ]
     result = run(*wrapper(command), seconds=900).check()
     assert re.search(r"PASSED +\] [1-9]", result.output), result.output
     assert "WARN" not in result.output, result.output
+    return result

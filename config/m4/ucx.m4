@@ -81,6 +81,7 @@ AC_DEFUN([CRYPTO_UCX_PROBES], [
     AC_CHECK_TYPES([uct_md_attr_v2_t, uct_md_mem_reg_params_t, uct_rkey_unpack_params_t,
                     ucs_mpool_params_t], [], [], [ucx_includes])
     AC_CHECK_MEMBERS([uct_component_t.rkey_compare, uct_md_attr_v2_t.reg_alignment,
+                      uct_perf_attr_t.path_bandwidth,
                       uct_iface_internal_ops_t.iface_query_v2,
                       uct_iface_internal_ops_t.iface_is_reachable_v2,
                       uct_iface_internal_ops_t.ep_connect_to_ep_v2,

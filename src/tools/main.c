@@ -44,6 +44,16 @@ const char *ucx_crypto_self(void)
     return path;
 }
 
+const char *ucx_crypto_plugin_folder(void)
+{
+    static char folder[2 * PATH_MAX];
+    const char *self = ucx_crypto_self();
+
+    snprintf(folder, sizeof(folder), "%.*s/" UCT_CRYPTO_PLUGIN_FROM_BINDIR,
+             (int)(strrchr(self, '/') - self), self);
+    return folder;
+}
+
 int main(int argc, char **argv)
 {
     const char *command = (argc > 1) ? argv[1] : "";

@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <getopt.h>
-#include <libgen.h>
 #include <limits.h>
 #include <string.h>
 #include <ucp/environment.h>
@@ -48,16 +47,14 @@ static void ucx_crypto_calm_ucx(void)
                      (setenv("UCX_LOG_FILE", "stderr", 0) == 0)));
 }
 
-/* Relative to this program, so that an installed tree can be moved. */
 static void ucx_crypto_preload_plugin(void)
 {
     const char *others = getenv("LD_PRELOAD");
-    char self[PATH_MAX], plugin[PATH_MAX], *text;
+    char plugin[PATH_MAX], *text;
     int result;
 
-    snprintf(self, sizeof(self), "%s", ucx_crypto_self());
     ucx_crypto_need(
-            asprintf(&text, "%s/" UCT_CRYPTO_PLUGIN_FROM_BINDIR, dirname(self)) >= 0);
+            asprintf(&text, "%s/libuct_crypto.so.0", ucx_crypto_plugin_folder()) >= 0);
 
     /* The loader only warns about a preload that it cannot open. */
     if ((realpath(text, plugin) == NULL) || (dlopen(plugin, RTLD_NOW) == NULL)) {

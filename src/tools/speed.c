@@ -136,9 +136,9 @@ static void ucx_crypto_speed_table(ucx_crypto_speed_t *speed, const char *title,
 
 int ucx_crypto_speed(int argc, char **argv)
 {
-    const uct_crypto_aead_t *chosen = uct_crypto_aead_find(UCT_CRYPTO_LIB_AUTO);
-    const size_t memory             = UCX_CRYPTO_SPEED_BATCH * UCT_CRYPTO_MAX_FRAME;
-    unsigned spare                  = uct_crypto_spare_cpus();
+    const uct_crypto_aead_t *chosen;
+    const size_t memory = UCX_CRYPTO_SPEED_BATCH * UCT_CRYPTO_MAX_FRAME;
+    unsigned spare      = uct_crypto_spare_cpus();
     ucx_crypto_speed_t speed;
 
     if (argc > 1) {
@@ -149,6 +149,8 @@ int ucx_crypto_speed(int argc, char **argv)
     ucx_crypto_speed_need((speed.text != NULL) && (speed.frames != NULL));
     memset(speed.text, 'x', memory);
 
+    uct_crypto_aead_folder = ucx_crypto_plugin_folder();
+    chosen                 = uct_crypto_aead_find(UCT_CRYPTO_LIB_AUTO);
     printf("auto picks %s %s, with %u workers\n", uct_crypto_lib_names[chosen->id],
            chosen->probe(), spare);
     for (int lib = UCT_CRYPTO_LIB_AUTO + 1; lib < UCT_CRYPTO_LIB_LAST; ++lib) {

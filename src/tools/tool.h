@@ -18,4 +18,8 @@ int ucx_crypto_usage(FILE *stream);
 /* This program's own absolute path. */
 const char *ucx_crypto_self(void);
 
+/* The folder of the plugin, relative to this program so that an installed tree can
+ * move. */
+const char *ucx_crypto_plugin_folder(void);
+
 #endif

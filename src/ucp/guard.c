@@ -146,6 +146,9 @@ bool ucp_crypto_guard_update(void)
 /* Invalid settings are no reason to stop a program that may never use UCX or MPI. */
 UCS_STATIC_INIT
 {
+    static char path[PATH_MAX];
+
+    uct_crypto_aead_folder = ucp_crypto_library_folder(UCT_CRYPTO_NAME, path);
     if (ucp_crypto_ucx_matches()) {
         uct_crypto_register();
     }

@@ -1,84 +1,9 @@
-/*
- * An MPI program that sends a marker in every way and checks what arrives.
- *
- *   usage: marker SCENARIO [MAX_BYTES]
- *
- * Rank 0 ends with "ok payload=N": N bytes, at least, went between ranks 0 and 1.
- */
+/* An MPI program that sends a marker in every way and checks what arrives. */
 
-#include "faults.h"
+#include "payload.h"
 
-#include <mpi.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <unistd.h>
-
-/* The payload is cells of the marker and a number that shows misplaced data. */
-#define CELL 32
-
-static int rank, ranks, peer;
-static size_t max_size = 1 << 20, payload;
-static char *program;
-
-static void require(int ok, const char *what, size_t size)
-{
-    if (!ok) {
-        fprintf(stderr, "rank %d: %s of %zu bytes is wrong\n", rank, what, size);
-        MPI_Abort(MPI_COMM_WORLD, 3);
-    }
-}
-
-static void make_cell(char *cell, size_t offset, int from)
-{
-    uint64_t number = (offset * 1000) + from;
-
-    memcpy(cell, MARKER, CELL - sizeof(number));
-    memcpy(cell + CELL - sizeof(number), &number, sizeof(number));
-}
-
-static char *zeros(size_t size)
-{
-    char *buffer = calloc(size + CELL, 1);
-
-    require(buffer != NULL, "allocation", size);
-    return buffer;
-}
-
-static void fill(char *buffer, size_t size, int from)
-{
-    char cell[CELL];
-
-    for (size_t i = 0; i < size; i += CELL) {
-        make_cell(cell, i, from);
-        memcpy(buffer + i, cell, (size - i < CELL) ? (size - i) : CELL);
-    }
-}
-
-static char *marked(size_t size, int from)
-{
-    char *buffer = zeros(size);
-
-    fill(buffer, size, from);
-    return buffer;
-}
-
-/* Checks the buffer, and clears it for the next use. */
-static void expect(char *buffer, size_t size, int from, const char *what)
-{
-    char cell[CELL];
-
-    for (size_t i = 0; i < size; i += CELL) {
-        make_cell(cell, i, from);
-        require(memcmp(buffer + i, cell, (size - i < CELL) ? (size - i) : CELL) == 0,
-                what, size);
-    }
-    memset(buffer, 0, size);
-    payload += (rank == 0) && (from == 1) ? size : 0;
-}
 
 /* Every second cell, on both sides. */
 static void strided(size_t size)
@@ -315,23 +240,7 @@ static void spawn(size_t size)
                    MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
 }
 
-static void each_size(void (*scenario)(size_t))
-{
-    static const size_t sizes[] = {0,     1,      31,     1000,    8192,   16385,
-                                   65536, 100003, 262144, 1048577, 4194304};
-
-    for (size_t i = 0; (i < sizeof(sizes) / sizeof(*sizes)) && (sizes[i] < max_size);
-         ++i) {
-        scenario(sizes[i]);
-    }
-    scenario(max_size);
-}
-
-static const struct {
-    const char *name;
-    void (*run)(size_t size);
-    int all_sizes;
-} scenarios[] = {
+static const scenario_t scenarios[] = {
         {"p2p", point_to_point, 1},
         {"coll", collectives, 1},
         {"rma", one_sided, 1},
@@ -348,34 +257,9 @@ static const struct {
 int main(int argc, char **argv)
 {
     const char *tls = getenv("MARKER_SETS_TLS");
-    int i           = 0;
 
     if (tls != NULL) {
         setenv("UCX_TLS", tls, 1);
     }
-
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    program  = argv[0];
-    peer     = rank ^ 1;
-    max_size = (argc > 2) ? strtoull(argv[2], NULL, 10) : max_size;
-
-    while ((argc > 1) && (scenarios[i].name != NULL) &&
-           (strcmp(scenarios[i].name, argv[1]) != 0)) {
-        ++i;
-    }
-    require((argc > 1) && (scenarios[i].name != NULL) && (ranks % 2 == 0), "usage", 0);
-
-    if (scenarios[i].all_sizes) {
-        each_size(scenarios[i].run);
-    } else {
-        scenarios[i].run(max_size);
-    }
-
-    MPI_Finalize();
-    if (rank == 0) {
-        printf("ok payload=%zu\n", payload);
-    }
-    return 0;
+    return run_scenario(scenarios, argc, argv);
 }

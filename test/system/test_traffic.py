@@ -1,15 +1,18 @@
 """The marker arrives intact and is nowhere on the wire."""
 
 import re
+from pathlib import Path
 
 import pytest
 from harness import (
     APP,
     ENCRYPTED,
+    KIB,
     MIB,
     MPIRUN,
     PLAINTEXT,
     PLUGIN,
+    UCX,
     UCX_INFO,
     env,
     run,
@@ -102,6 +105,7 @@ def test_fork_and_system_during_traffic(cluster):
     assert len(result.reports) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [0, 2])
 def test_3_gib_in_bounded_memory(cluster, threads):
     size = 3072 * MIB
@@ -130,3 +134,17 @@ def test_not_named_it_needs_no_key_and_changes_nothing(cluster, key):
         result = cluster.job(*wrapper, *preload, APP, "p2p", MIB)
         result.check_wire(readable=True)
         assert "ucx-crypto" not in result.output
+
+
+@pytest.mark.parametrize("ranks_per_host", [1, 64])
+def test_rendezvous_starts_near_256_kib(cluster, ranks_per_host):
+    if UCX == Path("/usr"):
+        pytest.skip("UCX 1.13 does not ask the transport for estimates")
+
+    settings = env(UCX_PROTO_INFO="y", UCX_NUM_PPN=ranks_per_host)
+    output = cluster.job(*settings, *ENCRYPTED, APP, "p2p", MIB).check().output
+    found = re.findall(r"(\w+)\.\.inf \|([^|]*)\| crypto/eth0", output)
+    assert found, output
+    for start, protocol in found:
+        assert "rendezvous" in protocol or "remote" in protocol, output
+        assert start == "256K" or start == "0" or 128 * KIB < int(start) < MIB, output

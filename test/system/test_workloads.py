@@ -1,10 +1,9 @@
 """Programs that others wrote, unchanged."""
 
 import shutil
-from pathlib import Path
 
 import pytest
-from harness import APP, ENCRYPTED, MIB, TOP, UCX, check_perftest, env, run
+from harness import APP, ENCRYPTED, MIB, TOP, check_perftest, env, mpich
 
 
 @pytest.mark.parametrize(
@@ -45,11 +44,5 @@ def test_hpcc_passes_its_own_checks(cluster, home):
 
 
 @pytest.mark.parametrize("scenario", ["p2p", "coll", "rma"])
-def test_mpich(cluster, scenario):
-    if UCX != Path("/usr") or not shutil.which("mpirun.mpich"):
-        pytest.skip("only Debian's MPICH is built on UCX")
-
-    command = ["mpirun.mpich", "-hosts", "a,b", "-n", 2, *ENCRYPTED, f"{APP}-mpich"]
-    run(*command, scenario, 8 * MIB, watch=True).check_clean().check_wire(
-        readable=False
-    )
+def test_mpich(key, scenario):
+    mpich(APP, scenario, 8 * MIB).check_clean().check_wire(readable=False)

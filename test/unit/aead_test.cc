@@ -96,6 +96,9 @@ class Aead : public testing::TestWithParam<uct_crypto_lib_id_t>
 protected:
     void SetUp() override
     {
+        if (const char *folder = getenv("TEST_MODULES")) {
+            uct_crypto_aead_folder = folder;
+        }
         aead = uct_crypto_aead_find(GetParam());
         if (aead == nullptr) {
             GTEST_SKIP()

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
 #include <gtest/gtest.h>
 #include <random>
 #include <vector>
@@ -23,6 +24,12 @@ inline Bytes random_bytes(size_t length, uint64_t seed)
     }
     bytes.resize(length);
     return bytes;
+}
+
+inline size_t count_entries(const char *folder)
+{
+    std::filesystem::directory_iterator entries(folder);
+    return std::distance(begin(entries), end(entries));
 }
 
 #endif

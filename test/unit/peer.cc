@@ -88,16 +88,16 @@ void Peer::open_md()
     component.md_resources = resources;
     REQUIRE_OK(uct_component_query(components[0], &component));
     REQUIRE_OK(uct_md_config_read(components[0], nullptr, nullptr, &config));
-    for (unsigned i = 0; (i < component.md_resource_count) && (md_ == nullptr); ++i) {
-        REQUIRE_OK(uct_md_open(components[0], resources[i].md_name, config, &md_));
-        if (!has_device(md_)) {
-            uct_md_close(md_);
-            md_ = nullptr;
+    for (unsigned i = 0; (i < component.md_resource_count) && (md == nullptr); ++i) {
+        REQUIRE_OK(uct_md_open(components[0], resources[i].md_name, config, &md));
+        if (!has_device(md)) {
+            uct_md_close(md);
+            md = nullptr;
         }
     }
     uct_config_release(config);
     uct_release_component_list(components);
-    REQUIRE_OK((md_ == nullptr) ? UCS_ERR_NO_DEVICE : UCS_OK);
+    REQUIRE_OK((md == nullptr) ? UCS_ERR_NO_DEVICE : UCS_OK);
 }
 
 Peer::Peer()
@@ -116,8 +116,8 @@ Peer::Peer()
 
     REQUIRE_OK(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_MUTEX, &async_));
     REQUIRE_OK(uct_worker_create(async_, UCS_THREAD_MODE_SINGLE, &worker));
-    REQUIRE_OK(uct_md_iface_config_read(md_, "crypto", nullptr, nullptr, &config));
-    REQUIRE_OK(uct_iface_open(md_, worker, &params, config, &iface));
+    REQUIRE_OK(uct_md_iface_config_read(md, "crypto", nullptr, nullptr, &config));
+    REQUIRE_OK(uct_iface_open(md, worker, &params, config, &iface));
     uct_config_release(config);
     REQUIRE_OK(uct_iface_query(iface, &attr));
     REQUIRE_OK(uct_iface_set_am_handler(iface, am_id, receive, this, 0));
@@ -134,7 +134,7 @@ Peer::~Peer()
     uct_iface_close(iface);
     uct_worker_destroy(worker);
     ucs_async_context_destroy(async_);
-    uct_md_close(md_);
+    uct_md_close(md);
 }
 
 bool Peer::pairs_endpoints() const

@@ -46,6 +46,7 @@ public:
     void destroy(uct_ep_h ep);
     bool pairs_endpoints() const;
 
+    uct_md_h md         = nullptr;
     uct_worker_h worker = nullptr;
     uct_iface_h iface   = nullptr;
     uct_iface_attr_t attr{};
@@ -60,7 +61,6 @@ private:
     Bytes device_address() const;
 
     ucs_async_context_t *async_ = nullptr;
-    uct_md_h md_                = nullptr;
     std::vector<uct_ep_h> eps_;
 };
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import cryptography_vectors
 import pytest
-from harness import BUILD, env, run, run_unit_tests
+from harness import BUILD, MIB, built, env, run, run_unit_tests
 
 DEVICES = {"sock": "lo", "tcp": "lo", "posix": "memory"}
 
@@ -12,8 +12,8 @@ DEVICES = {"sock": "lo", "tcp": "lo", "posix": "memory"}
 @pytest.mark.parametrize("build", ["main", "address"])
 def test_channel(build):
     vectors = Path(cryptography_vectors.__file__).parent / "ciphers/AES/GCM"
-    program = BUILD / build / "test/unit/channel"
-    settings = env(NIST_GCM_VECTORS=vectors, LD_LIBRARY_PATH=BUILD / build / ".libs")
+    program = built(build) / "test/unit/channel"
+    settings = env(NIST_GCM_VECTORS=vectors, TEST_MODULES=BUILD / build / ".libs")
     result = run(*settings, "setarch", "-R", program).check()
     # BoringSSL cannot be loaded under a sanitizer.
     for library in ["openssl", "sodium", "cryptopp"] + ["boringssl"] * (
@@ -50,3 +50,21 @@ def test_transport(key, build, link, threads, library, slots):
         UCX_CRYPTO_REKEY="1m",
         UCX_CRYPTO_CIPHER="aes128gcm" if threads == 3 else "aes256gcm",
     )
+
+
+@pytest.mark.parametrize(
+    ("build", "link", "threads"),
+    [("main", "sock", 0), ("main", "sock", 2), ("address", "sock", 1)],
+)
+def test_ucp(key, build, link, threads):
+    settings = {"UCX_NET_DEVICES": "lo", "UCX_KEEPALIVE_INTERVAL": "100ms"}
+    settings |= {"UCX_CRYPTO_TLS": link, "UCX_CRYPTO_THREADS": threads}
+    result = run_unit_tests(
+        list, build, program="ucp", UCX_CRYPTO_REPORT="y", **settings
+    )
+    assert int(result.reports[-1]["sealed"]) > 100 * MIB
+
+
+def test_scale(key):
+    result = run_unit_tests(list, "main", program="scale", UCX_CRYPTO_THREADS=0)
+    assert "out of file descriptors" in result.output and "ulimit -n" in result.output

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <list>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -32,12 +33,6 @@ bool link_is(const char *name)
 {
     const char *link = getenv("UCX_CRYPTO_TLS");
     return strcmp((link == nullptr) ? "sock" : link, name) == 0;
-}
-
-size_t count_entries(const char *folder)
-{
-    std::filesystem::directory_iterator entries(folder);
-    return std::distance(begin(entries), end(entries));
 }
 
 struct Pending : uct_pending_req_t {
@@ -103,6 +98,17 @@ TEST_F(Transport, OffersNoneOfThePlaintextOperations)
                        UCT_IFACE_FLAG_ATOMIC_CPU | UCT_IFACE_FLAG_ATOMIC_DEVICE),
               0U);
     EXPECT_EQ(uct_ep_put_short(to_b, hello.data(), 1, 0, 0), UCS_ERR_UNSUPPORTED);
+}
+
+// UCP then stages the memory of a GPU, and never gives us its address.
+TEST_F(Transport, ClaimsOnlyHostMemory)
+{
+    uct_md_attr_t attr = {};
+
+    REQUIRE_OK(uct_md_query(a.md, &attr));
+    EXPECT_EQ(attr.cap.access_mem_types, UCS_BIT(UCS_MEMORY_TYPE_HOST));
+    EXPECT_EQ(attr.cap.reg_mem_types, UCS_BIT(UCS_MEMORY_TYPE_HOST));
+    EXPECT_EQ(attr.cap.alloc_mem_types | attr.cap.detect_mem_types, 0U);
 }
 
 TEST_F(Transport, RefusesAMessageIdOrLengthOutOfRange)
@@ -417,6 +423,28 @@ TEST_F(Transport, WakesASleepingReceiver)
         Peer::progress_until([&] { return !b.inbox.empty(); });
         b.inbox.clear();
     }
+}
+
+TEST_F(Transport, WakesAnEdgeTriggeredSleeperForUnreadInput)
+{
+    epoll_event event = {EPOLLIN | EPOLLET};
+    int sleeper = epoll_create1(EPOLL_CLOEXEC), fd = -1;
+
+    REQUIRE_OK(uct_iface_event_fd_get(b.iface, &fd));
+    ASSERT_EQ(epoll_ctl(sleeper, EPOLL_CTL_ADD, fd, &event), 0);
+    exchange();
+    Peer::progress_until([&] {
+        return (uct_iface_event_arm(b.iface, UCT_EVENT_RECV) == UCS_OK) &&
+               (epoll_wait(sleeper, &event, 1, 10) == 0);
+    });
+    REQUIRE_OK(Peer::send(to_b, hello));
+    ASSERT_EQ(epoll_wait(sleeper, &event, 1, 30000), 1);
+
+    if (link_is("sock")) { // otherwise the inner transport decides
+        REQUIRE_OK(uct_iface_event_arm(b.iface, UCT_EVENT_RECV));
+        EXPECT_EQ(epoll_wait(sleeper, &event, 1, 0), 1);
+    }
+    close(sleeper);
 }
 
 TEST_F(Transport, GivesAForkedChildNothingAndCarriesOn)

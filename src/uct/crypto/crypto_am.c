@@ -9,7 +9,12 @@ static ucs_status_t uct_crypto_am_check(uct_crypto_ep_t *ep, uint8_t id, size_t 
 {
     /* Not left to UCX's optional checks: a larger id is another message type. */
     if (ucs_unlikely((id >= UCT_AM_ID_MAX) || (length > max_length))) {
-        ucs_error("crypto: invalid active message: id %u, %zu bytes", id, length);
+        if (id >= UCT_AM_ID_MAX) {
+            ucs_error("crypto: invalid active message id %u", id);
+        } else {
+            ucs_error("crypto: the length of an active message or of its header is "
+                      "over the limit");
+        }
         return UCS_ERR_INVALID_PARAM;
     }
     return uct_crypto_ep_ready(ep);

@@ -54,6 +54,9 @@ ucs_status_t uct_crypto_iface_estimate_perf(uct_iface_h iface, uct_perf_attr_t *
     }
 
     perf->bandwidth = (uct_ppn_bandwidth_t){.dedicated = rate};
+#ifdef HAVE_UCT_PERF_ATTR_T_PATH_BANDWIDTH
+    perf->path_bandwidth = perf->bandwidth;
+#endif
     return status;
 }
 

@@ -53,7 +53,9 @@ static ucs_status_t uct_crypto_iface_event_fd_get(uct_iface_h iface, int *fd_p)
     return (*fd_p >= 0) ? UCS_OK : UCS_ERR_UNSUPPORTED;
 }
 
-/* Workers signal nothing, so a connection with a job out counts as work. */
+/* With work left, this makes the descriptor ready and does not answer BUSY: on an iface
+ * that has had no message yet, UCP would then stop watching it. Workers signal nothing,
+ * so a connection with a job out counts as work. */
 static ucs_status_t uct_crypto_iface_event_arm(uct_iface_h tl_iface, unsigned events)
 {
     uct_crypto_iface_t *iface = uct_crypto_iface(tl_iface);
@@ -63,8 +65,12 @@ static ucs_status_t uct_crypto_iface_event_arm(uct_iface_h tl_iface, unsigned ev
         return UCS_OK;
     }
 
-    status       = iface->link->ops->arm(iface->link, events);
-    status       = ucs_list_is_empty(&iface->work) ? status : UCS_ERR_BUSY;
+    status = iface->link->ops->arm(iface->link, events);
+    if ((status == UCS_ERR_BUSY) || !ucs_list_is_empty(&iface->work)) {
+        uct_crypto_iface_wake(iface);
+        return UCS_OK;
+    }
+
     iface->armed = (status == UCS_OK);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "channel/keyfile.h"
 #include "crypto_log.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
@@ -56,9 +57,13 @@ static void uct_crypto_process_init(void)
     process->suite    = (uct_crypto_suite_t){uct_crypto_aead_find(settings->lib),
                                              settings->cipher, ucs_ilog2(settings->rekey)};
     if (process->suite.aead == NULL) {
-        uct_crypto_say("UCX_CRYPTO_LIB=%s is not in this build or does not run on "
-                       "this CPU. Use auto or openssl",
-                       uct_crypto_lib_names[settings->lib]);
+        const char *cause = dlerror();
+
+        uct_crypto_say("UCX_CRYPTO_LIB=%s cannot be used: %s. Use auto or openssl",
+                       uct_crypto_lib_names[settings->lib],
+                       (cause != NULL)
+                               ? cause
+                               : "it is not in this build, or not for this CPU");
         return;
     }
 

@@ -3,6 +3,7 @@
 #include "aead.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 
@@ -19,12 +20,14 @@ const char *uct_crypto_lib_names[] = {
         [UCT_CRYPTO_LIB_LAST] = NULL,
 };
 
+const char *uct_crypto_aead_folder = "/nonexistent";
+
 /* These back ends are modules, so that only a process that uses one loads its library.
- * They are found on our run path, and stay loaded. */
+ * They stay loaded. */
 static const uct_crypto_aead_t *uct_crypto_aead_load(uct_crypto_lib_id_t id)
 {
     int flags = RTLD_NOW | RTLD_LOCAL;
-    char name[32];
+    char path[PATH_MAX];
     void *module;
 
     /* BoringSSL has OpenSSL's names, so it must see its own symbols first. A sanitizer
@@ -36,8 +39,9 @@ static const uct_crypto_aead_t *uct_crypto_aead_load(uct_crypto_lib_id_t id)
         flags |= RTLD_DEEPBIND;
     }
 
-    snprintf(name, sizeof(name), "ucx-crypto-%s.so", uct_crypto_lib_names[id]);
-    module = dlopen(name, flags);
+    snprintf(path, sizeof(path), "%s/ucx-crypto-%s.so", uct_crypto_aead_folder,
+             uct_crypto_lib_names[id]);
+    module = dlopen(path, flags);
     return (module == NULL) ? NULL : dlsym(module, "uct_crypto_aead_module");
 }
 

@@ -69,7 +69,11 @@ extern const uct_crypto_aead_t uct_crypto_aead_module
 extern const char *uct_crypto_cipher_names[];
 extern const char *uct_crypto_lib_names[];
 
-/* NULL if the library was not built in or cannot run on this CPU. */
+/* Where the modules are. Set it before the first use of the next call. */
+extern const char *uct_crypto_aead_folder;
+
+/* NULL if the library was not built or cannot run on this CPU. If its module did not
+ * load, dlerror() says why. */
 const uct_crypto_aead_t *uct_crypto_aead_find(uct_crypto_lib_id_t id);
 
 bool uct_crypto_aead_uses_vaes(const uct_crypto_aead_t *aead);

@@ -5,10 +5,19 @@
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <stdlib.h>
 
 #ifdef OPENSSL_IS_BORINGSSL
 #define UCT_CRYPTO_EVP_AEAD uct_crypto_aead_module
 #define UCT_CRYPTO_EVP_ID   UCT_CRYPTO_LIB_BORINGSSL
+
+/* BoringSSL frees through this if any library has it. With jemalloc in the process,
+ * that would not be the allocator that deep binding gave it. */
+__attribute__((visibility("default"))) void sdallocx(void *memory, size_t size,
+                                                     int flags)
+{
+    free(memory);
+}
 
 /* It has no releases. */
 static const char *uct_crypto_evp_probe(void)
