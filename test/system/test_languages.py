@@ -43,8 +43,9 @@ def test_ucc_collectives(cluster):
         OMPI_MCA_coll_ucc_priority=100,
         UCC_COLL_TRACE="info",
     )
-    result = cluster.job(*ucc, *ENCRYPTED, APP, "coll", MIB)
-    assert re.search(r"(?i)allreduce.*TL_UCP", result.output), result.output
+    # Not the other scenarios: UCC 1.4 hangs on an empty all-to-all, in plaintext too.
+    result = cluster.job(*ucc, *ENCRYPTED, APP, "alltoall", MIB)
+    assert re.search(r"Alltoall.*TL_UCP", result.output), result.output
     result.check_wire(readable=False)
 
 
@@ -54,9 +55,14 @@ def test_mpich_on_libfabric_is_stopped(key):
         pytest.skip("only the conda-forge stack has an MPICH on libfabric")
 
     compile = [prefix / "bin/mpicc", APPS / "marker.c", "-o", "marker"]
+    compile.append(f"-Wl,-rpath,{prefix}/lib")
     run(*env(MPICH_CC="gcc"), *compile).check()
     launch = [prefix / "bin/mpiexec", "-hosts", "a,b", "-n", 2]
+    launch += env(MPIR_CVAR_CH4_NETMOD="ofi")
     program = [Path("marker").resolve(), "p2p", MIB]
     run(*launch, *program, watch=True).check_wire(readable=True)
-    result = run(*launch, *ENCRYPTED, *program, watch=True)
+
+    # It also links a UCX of its own, which would stop it for another reason.
+    ours = env(LD_PRELOAD=":".join(f"{UCX}/lib/libuc{x}.so.0" for x in "mstp"))
+    result = run(*launch, *ours, *ENCRYPTED, *program, watch=True)
     assert not result.check_stopped("did not open the crypto transport").on_wire()

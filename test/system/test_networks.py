@@ -97,7 +97,7 @@ def test_ipv6_only(cluster):
 def test_firewall_that_leaves_only_the_port_range(cluster, home):
     (home / "rules").write_text("""
         table ip wall { chain in { type filter hook input priority 0;
-            iif eth0 ip saddr != 10.77.0.254 tcp flags syn \
+            iif eth0 ip saddr != 10.77.0.254 tcp flags == syn \
                 tcp dport != 24000-24003 drop;
         }; }""")
     job(cluster, on("ab", "nft -f rules"), "UCX_TCP_PORT_RANGE=24000-24003")

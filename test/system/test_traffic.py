@@ -143,8 +143,18 @@ def test_rendezvous_starts_near_256_kib(cluster, ranks_per_host):
 
     settings = env(UCX_PROTO_INFO="y", UCX_NUM_PPN=ranks_per_host)
     output = cluster.job(*settings, *ENCRYPTED, APP, "p2p", MIB).check().output
-    found = re.findall(r"(\w+)\.\.inf \|([^|]*)\| crypto/eth0", output)
-    assert found, output
-    for start, protocol in found:
-        assert "rendezvous" in protocol or "remote" in protocol, output
-        assert start == "256K" or start == "0" or 128 * KIB < int(start) < MIB, output
+    starts = re.findall(r"(\w+)\.\.inf \| \(\?\) rendezvous.*crypto/eth0", output)
+    assert starts and not re.search(r"inf \|.*eager.*crypto/eth0", output), output
+    assert all(s == "256K" or 128 * KIB < int(s) < MIB for s in starts), starts
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_found_on_ucx_plugin_path(cluster, scenario):
+    if "UCX_PLUGIN_PATH" not in run(UCX_INFO, "-c").check().output:
+        pytest.skip("UCX looks for plugins from release 1.22")
+
+    choices = "pml=ucx osc=ucx,sm btl=self pml_ucx_tls=crypto pml_ucx_devices=any"
+    settings = env(UCX_PLUGIN_PATH=PLUGIN.parent, UCX_TLS="crypto,sm,self")
+    settings += [f"OMPI_MCA_{choice}" for choice in choices.split()]
+    result = cluster.job(*settings, APP, scenario, 4 * MIB)
+    result.check_clean().check_wire(readable=False)

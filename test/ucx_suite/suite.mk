@@ -20,6 +20,9 @@ common := $(addprefix common/, main mem_buffer test test_helpers \
               $(addprefix googletest/gtest, -death-test -filepath -matchers -port \
                   -printers -test-part -typed-test) googletest/gtest)
 
+# The first two define has_transport(), and the third would change settings of tcp.
+not_as_tcp := %/uct_test.o %/ucp_test.o %/test_many2one_am.o
+
 CXXFLAGS := -std=c++11 -w -fopenmp -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_CONFIG_H \
             -DCPU_FLAGS='""' -DGTEST_DONT_DEFINE_FAIL=0 -DTOP_SRCDIR='"$(SOURCE)"' \
             -I$(PLUGIN_BUILD)/include/ucx -I$(SOURCE)/src -I$(SOURCE)/test -I$(suite) \
@@ -36,7 +39,7 @@ shim.h.gch: $(here)shim.h
 
 $(tests:=.o): private CXXFLAGS += -include shim.h
 $(tests:=.o): shim.h.gch
-$(filter-out %/uct_test.o %/ucp_test.o, $(tests:=.o)): private CXXFLAGS += -include $(here)as_tcp.h
+$(filter-out $(not_as_tcp), $(tests:=.o)): private CXXFLAGS += -include $(here)as_tcp.h
 
 $(tests:=.o) $(common:=.o): %.o: $(suite)/%.cc
 	mkdir -p $(@D)

@@ -327,12 +327,11 @@ INSTANTIATE_TEST_SUITE_P(Seed, Model, testing::Values(1, 2, 3));
 
 // Stands in front of libcrypto. The plugin gives a key and a nonce in separate calls.
 extern "C" __attribute__((visibility("default"))) int
-EVP_EncryptInit_ex2(EVP_CIPHER_CTX *ctx, const EVP_CIPHER *cipher,
-                    const unsigned char *key, const unsigned char *iv,
-                    const OSSL_PARAM params[])
+EVP_EncryptInit_ex(EVP_CIPHER_CTX *ctx, const EVP_CIPHER *cipher, ENGINE *impl,
+                   const unsigned char *key, const unsigned char *iv)
 {
-    static auto *next = (decltype(&EVP_EncryptInit_ex2))dlsym(RTLD_NEXT, __func__);
-    int result        = next(ctx, cipher, key, iv, params);
+    static auto *next = (decltype(&EVP_EncryptInit_ex))dlsym(RTLD_NEXT, __func__);
+    int result        = next(ctx, cipher, impl, key, iv);
     std::lock_guard<std::mutex> guard(nonces().lock);
 
     if (key != nullptr) {

@@ -12,6 +12,7 @@
 namespace
 {
 
+// glibc counts its cache of free blocks too, so the test driver turns that off.
 size_t heap_in_use()
 {
     struct mallinfo2 heap = mallinfo2();
@@ -115,7 +116,7 @@ TEST_F(Crowd, DISABLED_LeavesTheLatencyAlone) // timed, so only on request
 TEST(Cycles, LeakNothing)
 {
     const char *wanted = getenv("TEST_CYCLES");
-    size_t cycles      = (wanted == nullptr) ? 2000 : std::stoul(wanted);
+    size_t cycles      = (wanted == nullptr) ? 1000 : std::stoul(wanted);
     size_t heap = 0, descriptors = 0;
     Peer server;
 
@@ -133,8 +134,8 @@ TEST(Cycles, LeakNothing)
         }
     }
 
-    // A pool may still grow once. Leaking malloc's smallest block each time is more.
-    EXPECT_LE(heap_in_use(), heap + 49152);
+    std::cout << "the heap grew by " << (ssize_t)(heap_in_use() - heap) << '\n';
+    EXPECT_LE(heap_in_use(), heap + 4096);
     EXPECT_EQ(count_entries("/proc/self/fd"), descriptors);
 }
 

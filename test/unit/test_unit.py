@@ -66,5 +66,9 @@ def test_ucp(key, build, link, threads):
 
 
 def test_scale(key):
-    result = run_unit_tests(list, "main", program="scale", UCX_CRYPTO_THREADS=0)
+    settings = {
+        "UCX_CRYPTO_THREADS": 0,
+        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+    }
+    result = run_unit_tests(list, "main", program="scale", **settings)
     assert "out of file descriptors" in result.output and "ulimit -n" in result.output

@@ -19,7 +19,7 @@ public:
     static constexpr ucp_tag_t any_tag = ~ucp_tag_t{0};
 
     explicit Worker(Context context        = make_context(),
-                    ucs_thread_mode_t mode = UCS_THREAD_MODE_SINGLE);
+                    ucs_thread_mode_t mode = UCS_THREAD_MODE_SERIALIZED);
     Worker(const Worker &)            = delete;
     Worker &operator=(const Worker &) = delete;
     ~Worker();

@@ -147,3 +147,22 @@ def test_ud_when_named(cluster):
     assert [report["link"] for report in result.reports] == ["ud_verbs"] * 2
     if cluster.watched:
         result.check_wire(readable=False)
+
+
+@pytest.mark.parametrize("manager", ["rdmacm", "tcp"])
+def test_ucp_with_a_listener(cluster, manager):
+    if not cluster.watched:
+        pytest.skip("only the guests' addresses are known")
+
+    result = run_unit_tests(
+        lambda command: cluster.ssh(cluster.hosts[0], *command),
+        "main",
+        "--gtest_filter=Sizes/*/2"
+        if manager == "rdmacm"
+        else "--gtest_filter=*AndServer/2",
+        program="ucp",
+        TEST_ADDRESS="10.77.0.11",
+        UCX_SOCKADDR_TLS_PRIORITY=manager,
+        UCX_CRYPTO_REPORT="y",
+    )
+    assert re.search(VERBS, result.reports[0]["link"])

@@ -42,6 +42,9 @@ typedef uct_md_attr_t uct_crypto_md_attr_t;
 static inline void uct_crypto_md_attr_init(uct_crypto_md_attr_t *attr)
 {
     memset(attr, 0, sizeof(*attr));
+#ifdef HAVE_UCT_MD_ATTR_V2_T
+    attr->field_mask = UINT64_MAX; /* a UCX with assertions checks it */
+#endif
 #ifdef HAVE_UCT_MD_ATTR_V2_T_REG_ALIGNMENT
     attr->reg_alignment = 1;
 #endif

@@ -250,6 +250,10 @@ static ucs_status_t uct_crypto_md_query(uct_md_h md, uct_crypto_md_attr_t *attr)
     UCT_CRYPTO_MD_CAP(attr).max_reg          = ULONG_MAX;
     UCT_CRYPTO_MD_CAP(attr).reg_mem_types    = UCS_BIT(UCS_MEMORY_TYPE_HOST);
     UCT_CRYPTO_MD_CAP(attr).access_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+#ifdef HAVE_UCT_MD_ATTR_V2_T
+    attr->cache_mem_types = UCS_BIT(
+            UCS_MEMORY_TYPE_HOST); /* UCP asserts this of a rendezvous lane */
+#endif
     memcpy(&attr->local_cpus, &inner.local_cpus, sizeof(attr->local_cpus));
     return UCS_OK;
 }
