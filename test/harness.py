@@ -47,6 +47,11 @@ def env(**variables):
     return ["env", *(f"{name}={value}" for name, value in variables.items())]
 
 
+def ucx_release():
+    header = (UCX / "include/uct/api/version.h").read_text()
+    return tuple(map(int, re.search(r'"(\d+)\.(\d+)\.', header).groups()))
+
+
 def fault(name):
     return env(LD_PRELOAD=FAULTS, TEST_FAULT=name)
 

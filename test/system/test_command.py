@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 from harness import BUILD, ENCRYPTED, PLUGIN, TOOL, TOP, UCX_INFO, env, fault, run
@@ -167,12 +166,6 @@ def test_settings_as_people_type_them(key):
 )
 def test_bad_settings(key, setting, phrase):
     check_refuses(["env", f"UCX_CRYPTO_{setting}"], phrase)
-
-
-def test_boringssl_beside_jemalloc(key):
-    (jemalloc,) = Path("/usr/lib").glob("*/libjemalloc.so.2")
-    report = check_starts(*env(LD_PRELOAD=jemalloc, UCX_CRYPTO_LIB="boringssl"))
-    assert report["lib"].startswith("boringssl")
 
 
 def test_libsodium_has_only_aes256(key):

@@ -2,9 +2,16 @@
 
 import re
 
-from harness import APP, BED, ENCRYPTED, MIB, env, run
+import pytest
+from harness import APP, BED, ENCRYPTED, MIB, env, run, ucx_release
 
 SIZE = 32 * MIB
+AWAIT_CARRIERS = """
+    for host in a b; do
+        while ssh $host ip -brief link show up | grep -qE '^\\S+ +(LOWERLAYER)?DOWN'; do
+            sleep 0.05
+        done
+    done"""
 SHOW_TRAFFIC = """
     for device in /sys/class/net/to-a*; do
         echo "${device##*/} carried $(cat "$device/statistics/tx_bytes")"
@@ -34,7 +41,7 @@ def job(cluster, wiring, *settings):
     line = cluster.mpirun(
         *env(UCX_CRYPTO_REPORT="y"), *settings, *ENCRYPTED, APP, "p2p", SIZE
     )
-    script = f'{wiring}\n"$@"\n{SHOW_TRAFFIC}'
+    script = f'{wiring}\n{AWAIT_CARRIERS}\n"$@"\n{SHOW_TRAFFIC}'
     result = run(BED, "bash", "-ec", script, "-", *line, seconds=60).check_clean()
     assert [int(r["sealed"]) > result.payload for r in result.reports] == [True] * 2
     return {k: int(v) for k, v in re.findall(r"(\S+) carried (\d+)", result.output)}
@@ -80,6 +87,9 @@ def test_link_local_device_that_leads_nowhere(cluster):
 
 
 def test_link_local_network_when_it_is_the_chosen_one(cluster):
+    if ucx_release() >= (1, 22):
+        pytest.skip("this UCX lists no such device")
+
     carried = job(cluster, second_network("169.254.3"), "UCX_NET_DEVICES=eth1")
     assert carried["to-a1"] > SIZE > carried["to-a"]
 

@@ -12,10 +12,10 @@ from harness import (
     MPIRUN,
     PLAINTEXT,
     PLUGIN,
-    UCX,
     UCX_INFO,
     env,
     run,
+    ucx_release,
 )
 
 SCENARIOS = ["p2p", "coll", "rma"]
@@ -66,6 +66,12 @@ def test_hosts_may_use_different_libraries(cluster, library):
     result = cluster.job(*REPORT, *rest, second=other)
     result.check_clean().check_wire(readable=False)
     assert any(report["lib"].startswith(library) for report in result.reports)
+
+
+def test_boringssl_beside_jemalloc(cluster):
+    (jemalloc,) = Path("/usr/lib").glob("*/libjemalloc.so.2")
+    settings = env(LD_PRELOAD=jemalloc, UCX_CRYPTO_LIB="boringssl")
+    cluster.job(*settings, *ENCRYPTED, APP, "p2p", 1000).check_wire(readable=False)
 
 
 def test_two_ranks_on_each_host(cluster):
@@ -138,8 +144,8 @@ def test_not_named_it_needs_no_key_and_changes_nothing(cluster, key):
 
 @pytest.mark.parametrize("ranks_per_host", [1, 64])
 def test_rendezvous_starts_near_256_kib(cluster, ranks_per_host):
-    if UCX == Path("/usr"):
-        pytest.skip("UCX 1.13 does not ask the transport for estimates")
+    if ucx_release() < (1, 17):
+        pytest.skip("this UCX does not ask the transport for estimates")
 
     settings = env(UCX_PROTO_INFO="y", UCX_NUM_PPN=ranks_per_host)
     output = cluster.job(*settings, *ENCRYPTED, APP, "p2p", MIB).check().output
@@ -150,7 +156,7 @@ def test_rendezvous_starts_near_256_kib(cluster, ranks_per_host):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_found_on_ucx_plugin_path(cluster, scenario):
-    if "UCX_PLUGIN_PATH" not in run(UCX_INFO, "-c").check().output:
+    if ucx_release() < (1, 22):
         pytest.skip("UCX looks for plugins from release 1.22")
 
     choices = "pml=ucx osc=ucx,sm btl=self pml_ucx_tls=crypto pml_ucx_devices=any"

@@ -158,7 +158,10 @@ static void uct_crypto_conn_finish_failed(uct_crypto_conn_t *conn, const char *p
         uct_crypto_stop("the channel to %s failed: %s", peer, conn->cause);
     }
 
-    ucs_log((lost && handled) ? iface->super.config.failure_level : UCS_LOG_LEVEL_ERROR,
+    /* A dial that got no stream failed on this host, which a handler cannot tell. */
+    ucs_log((lost && handled && (conn->pipe.stream != NULL))
+                    ? iface->super.config.failure_level
+                    : UCS_LOG_LEVEL_ERROR,
             "crypto: the channel to %s failed: %s", peer, conn->cause);
 }
 
