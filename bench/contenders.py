@@ -33,7 +33,7 @@ Timer = Callable[[Case, float], float]
 
 
 @contextlib.contextmanager
-def serve(command: Sequence[object]) -> Iterator[Timer]:
+def serve(command: Sequence[object], first: str = "allreduce") -> Iterator[Timer]:
     """Runs a program that takes requests as measure.h describes."""
     words, pipe = [str(word) for word in command], subprocess.PIPE
     with subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True) as process:
@@ -52,7 +52,7 @@ def serve(command: Sequence[object]) -> Iterator[Timer]:
                     answers[Case(pattern, int(size))] = float(micros)
             return answers.pop(case)
 
-        timer(Case("latency", 1), 0)  # so that it is idle before the next one starts
+        timer(Case(first, 1), 0)  # so that it is idle before the next one starts
         yield timer
         assert process.stdin
         process.stdin.close()
@@ -158,6 +158,6 @@ class BareSocket(Contender):
         listen = ssh(second, program, "listen", *rest)
         with (
             subprocess.Popen(listen, stdin=subprocess.DEVNULL),
-            serve(ssh(first, program, second, *rest)) as timer,
+            serve(ssh(first, program, second, *rest), "latency") as timer,
         ):
             yield timer

@@ -25,13 +25,14 @@ def bench(*arguments):
 def test_on_given_hosts_beside_a_rival(home):
     rival = [MPIRUN, "-H", "c,d", *PLAINTEXT, BUILD / "main/bench/mpi_bench"]
     result = bench(
-        *("10gbit", "--hosts", "c, d", "--output", "out"),
+        *("10gbit", "worker", "--hosts", "c, d", "--output", "out"),
         *("--rival", f"other={shlex.join(map(str, rival))}"),
     ).check()
 
     assert "10gbit is skipped" in result.output
     samples = json.loads((home / "out/samples.json").read_text())["microseconds"]
     assert len(samples["rivals"]["stream:1024"]["other"]) == 6
+    assert len(samples["worker"]["self:16777216"]["no-pool"]) >= 6
     assert "other; ratio" in (home / "out/tables.md").read_text()
     assert "other</text>" in (home / "out/rivals.svg").read_text()
 

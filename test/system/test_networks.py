@@ -87,7 +87,7 @@ def test_link_local_device_that_leads_nowhere(cluster):
 
 
 def test_link_local_network_when_it_is_the_chosen_one(cluster):
-    if ucx_release() >= (1, 22):
+    if ucx_release() >= (1, 21):
         pytest.skip("this UCX lists no such device")
 
     carried = job(cluster, second_network("169.254.3"), "UCX_NET_DEVICES=eth1")
