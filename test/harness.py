@@ -210,7 +210,7 @@ def check_perftest(cluster, wrapper, arguments, size, count):
 
 
 def built(build):
-    if not (BUILD / build).is_dir():
+    if UCX != Path("/usr") and not (BUILD / build).is_dir():
         pytest.skip("the sanitizers are built for the first stack only")
     return BUILD / build
 

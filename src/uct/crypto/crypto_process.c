@@ -53,6 +53,7 @@ static void uct_crypto_process_init(void)
         return;
     }
 
+    dlerror(); /* forgets earlier failures, which are not the library's */
     process->settings = settings;
     process->suite    = (uct_crypto_suite_t){uct_crypto_aead_find(settings->lib),
                                              settings->cipher, ucs_ilog2(settings->rekey)};
