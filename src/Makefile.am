@@ -5,6 +5,8 @@ libchannel_la_SOURCES = \
     src/uct/crypto/aead/aead.c \
     src/uct/crypto/aead/aead.h \
     src/uct/crypto/aead/aead_evp.c \
+    src/uct/crypto/aead/secret.c \
+    src/uct/crypto/aead/secret.h \
     src/uct/crypto/channel/handshake.c \
     src/uct/crypto/channel/handshake.h \
     src/uct/crypto/channel/keyfile.c \
@@ -23,6 +25,10 @@ libshared_la_SOURCES = \
     src/ucp/environment.h \
     src/ucp/tls_list.c \
     src/uct/crypto/compat.h \
+    src/uct/crypto/crypto_job.c \
+    src/uct/crypto/crypto_job.h \
+    src/uct/crypto/crypto_line.c \
+    src/uct/crypto/crypto_line.h \
     src/uct/crypto/crypto_log.c \
     src/uct/crypto/crypto_log.h \
     src/uct/crypto/crypto_settings.c \
@@ -50,6 +56,8 @@ libuct_crypto_la_SOURCES = \
     src/uct/crypto/crypto.h \
     src/uct/crypto/crypto_address.c \
     src/uct/crypto/crypto_am.c \
+    src/uct/crypto/crypto_audit.c \
+    src/uct/crypto/crypto_audit.h \
     src/uct/crypto/crypto_caps.c \
     src/uct/crypto/crypto_close.c \
     src/uct/crypto/crypto_conn.c \
@@ -61,6 +69,7 @@ libuct_crypto_la_SOURCES = \
     src/uct/crypto/crypto_process.c \
     src/uct/crypto/crypto_process.h \
     src/uct/crypto/crypto_rma.c \
+    src/uct/crypto/crypto_stall.c \
     src/uct/crypto/link/buf.c \
     src/uct/crypto/link/buf.h \
     src/uct/crypto/link/inner.h \
@@ -69,12 +78,15 @@ libuct_crypto_la_SOURCES = \
     src/uct/crypto/link/inner_staging.c \
     src/uct/crypto/link/inner_stream.c \
     src/uct/crypto/link/link.h \
+    src/uct/crypto/link/pulse.c \
+    src/uct/crypto/link/pulse.h \
     src/uct/crypto/link/sock.h \
     src/uct/crypto/link/sock_address.c \
     src/uct/crypto/link/sock_link.c \
     src/uct/crypto/link/sock_recv.c \
     src/uct/crypto/link/sock_send.c \
     src/uct/crypto/link/sock_socket.c \
+    src/uct/crypto/link/sock_timers.c \
     src/uct/crypto/link/table.h \
     src/uct/crypto/pipeline/pipe.c \
     src/uct/crypto/pipeline/pipe.h
@@ -91,7 +103,8 @@ endif
 
 if HAVE_SODIUM
 module_LTLIBRARIES           += ucx-crypto-sodium.la
-ucx_crypto_sodium_la_SOURCES  = src/uct/crypto/aead/aead_sodium.c
+ucx_crypto_sodium_la_SOURCES  = src/uct/crypto/aead/aead_sodium.c \
+                                src/uct/crypto/aead/secret.c
 ucx_crypto_sodium_la_CPPFLAGS = $(base_cppflags) $(SODIUM_CFLAGS)
 ucx_crypto_sodium_la_LDFLAGS  = $(backend_ldflags)
 ucx_crypto_sodium_la_LIBADD   = $(SODIUM_LIBS)

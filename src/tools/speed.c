@@ -59,7 +59,7 @@ static size_t ucx_crypto_seal_in_pool(ucx_crypto_speed_t *speed, size_t size)
                                      .iovcnt = 1,
                                      .iov    = {{speed->text + (i * size), size}}};
         ucx_crypto_speed_need(uct_crypto_flow_claim(&speed->tx, size, jobs[i].nonce));
-        memcpy(jobs[i].key, speed->tx.epoch.key, sizeof(jobs[i].key));
+        memcpy(jobs[i].key, speed->tx.keys->epoch.key, sizeof(jobs[i].key));
         uct_crypto_pool_submit(&jobs[i]);
     }
 

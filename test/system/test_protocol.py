@@ -1,5 +1,6 @@
 """A second reader of the wire, which knows only docs/protocol.md."""
 
+import re
 import struct
 from collections import defaultdict
 
@@ -74,14 +75,15 @@ def test_opens_a_captured_stream_across_rekeys(
     initiator, acceptor = by_sender["10.77.0.2"], by_sender["10.77.0.1"]
     kind, _, hello = next(frames(initiator))
     assert kind == HANDSHAKE
-    assert psk_identity(hello)[:3] == (1, number, 20)
+    assert psk_identity(hello)[:3] == (2, number, 20)
 
     sent, epochs = open_records(initiator, exported[:32], key_length, 20)
     assert epochs > 4
     assert sum(message.count(MARKER) for message in sent) > 0.99 * 4 * MIB / 32
 
     answered, _ = open_records(acceptor, exported[32:], key_length, 20)
-    assert answered[0] == bytes([READY])
+    assert answered[0][-1] == sent[0][-1] == READY
+    assert re.fullmatch(rb"a:\d+, rank 0\0+", answered[0][4:100])
     assert bytes([CLOSE]) in (sent[-1], answered[-1])
 
 

@@ -151,13 +151,20 @@ Bytes Peer::device_address() const
     return address;
 }
 
-uct_ep_h Peer::create_ep(const Peer &to)
+Bytes Peer::iface_address() const
 {
-    Bytes device           = to.device_address(), address(UINT8_MAX);
+    Bytes address(UINT8_MAX);
+
+    REQUIRE_OK(uct_iface_get_address(iface, (uct_iface_addr_t *)address.data()));
+    return address;
+}
+
+uct_ep_h Peer::create_ep(const Peer &to, Bytes address)
+{
+    Bytes device           = to.device_address();
     uct_ep_params_t params = {};
     uct_ep_h ep            = nullptr;
 
-    REQUIRE_OK(uct_iface_get_address(to.iface, (uct_iface_addr_t *)address.data()));
     params.field_mask = UCT_EP_PARAM_FIELD_IFACE;
     params.iface      = iface;
     params.dev_addr   = (uct_device_addr_t *)device.data();
@@ -175,14 +182,15 @@ uct_ep_h Peer::create_ep(const Peer &to)
 
 std::pair<uct_ep_h, uct_ep_h> Peer::connect(Peer &a, Peer &b)
 {
-    uct_ep_h from_a = a.create_ep(b), from_b = b.create_ep(a);
-    auto join = [](uct_ep_h ep, const Peer &to, uct_ep_h to_ep) {
+    uct_ep_h from_a = a.create_ep(b, b.iface_address()),
+             from_b = b.create_ep(a, a.iface_address());
+    auto join       = [](uct_ep_h ep, const Peer &to, uct_ep_h to_ep) {
         Bytes address(UINT8_MAX);
 
         REQUIRE_OK(uct_ep_get_address(to_ep, (uct_ep_addr_t *)address.data()));
         REQUIRE_OK(uct_ep_connect_to_ep(ep,
-                                        (uct_device_addr_t *)to.device_address().data(),
-                                        (uct_ep_addr_t *)address.data()));
+                                              (uct_device_addr_t *)to.device_address().data(),
+                                              (uct_ep_addr_t *)address.data()));
     };
 
     if (a.pairs_endpoints()) {
@@ -198,6 +206,15 @@ void Peer::destroy(uct_ep_h ep)
     uct_ep_destroy(ep);
 }
 
+void Peer::progress()
+{
+    for (Peer *peer : peers()) {
+        if (!peer->paused) {
+            uct_worker_progress(peer->worker);
+        }
+    }
+}
+
 void Peer::progress_until(const std::function<bool()> &condition)
 {
     auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
@@ -206,11 +223,7 @@ void Peer::progress_until(const std::function<bool()> &condition)
         if (std::chrono::steady_clock::now() > deadline) {
             throw std::runtime_error("no progress for a minute");
         }
-        for (Peer *peer : peers()) {
-            if (!peer->paused) {
-                uct_worker_progress(peer->worker);
-            }
-        }
+        progress();
     }
 }
 

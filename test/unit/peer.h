@@ -34,6 +34,8 @@ public:
     // Makes an endpoint on each side, and returns them in the same order.
     static std::pair<uct_ep_h, uct_ep_h> connect(Peer &a, Peer &b);
 
+    static void progress();
+
     // Progresses every peer until the condition holds. Throws if it never does.
     static void progress_until(const std::function<bool()> &condition);
 
@@ -45,6 +47,11 @@ public:
 
     void destroy(uct_ep_h ep);
     bool pairs_endpoints() const;
+    Bytes device_address() const;
+    Bytes iface_address() const;
+
+    // With `address` in the place of the other's own.
+    uct_ep_h create_ep(const Peer &to, Bytes address);
 
     uct_md_h md         = nullptr;
     uct_worker_h worker = nullptr;
@@ -57,12 +64,16 @@ public:
 
 private:
     void open_md();
-    uct_ep_h create_ep(const Peer &to);
-    Bytes device_address() const;
 
     ucs_async_context_t *async_ = nullptr;
     std::vector<uct_ep_h> eps_;
 };
+
+inline bool link_is(const char *name)
+{
+    const char *link = getenv("UCX_CRYPTO_TLS");
+    return strcmp((link == nullptr) ? "sock" : link, name) == 0;
+}
 
 inline uct_iov_t make_iov(const void *buffer, size_t length)
 {

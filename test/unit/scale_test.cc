@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <iostream>
 #include <list>
 #include <malloc.h>
@@ -12,12 +13,29 @@
 namespace
 {
 
+// The plugin keeps keys outside the heap, in mappings that a child does not inherit.
+size_t secret_memory()
+{
+    std::ifstream maps("/proc/self/smaps");
+    size_t total = 0, size = 0;
+
+    for (std::string line; std::getline(maps, line);) {
+        if (line.rfind("Size:", 0) == 0) {
+            size = std::stoul(line.substr(5)) * 1024;
+        } else if ((line.rfind("VmFlags:", 0) == 0) &&
+                   (line.find(" wf") != std::string::npos)) {
+            total += size;
+        }
+    }
+    return total;
+}
+
 // glibc counts its cache of free blocks too, so the test driver turns that off.
 size_t heap_in_use()
 {
     struct mallinfo2 heap = mallinfo2();
 
-    return heap.uordblks + heap.hblkhd;
+    return heap.uordblks + heap.hblkhd + secret_memory();
 }
 
 // One message each way. Returns the endpoint from `a`.
@@ -42,7 +60,7 @@ protected:
         rlimit files = {};
 
         getrlimit(RLIMIT_NOFILE, &files);
-        if (files.rlim_max < 9 * size) {
+        if (files.rlim_max < (19 * size) / 2) {
             GTEST_SKIP() << "this process may not open enough descriptors";
         }
         files.rlim_cur = files.rlim_max;

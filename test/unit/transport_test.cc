@@ -29,12 +29,6 @@ const int remembered_descriptor_limit = [] {
     return limit;
 }();
 
-bool link_is(const char *name)
-{
-    const char *link = getenv("UCX_CRYPTO_TLS");
-    return strcmp((link == nullptr) ? "sock" : link, name) == 0;
-}
-
 struct Pending : uct_pending_req_t {
     explicit Pending(std::function<ucs_status_t()> call)
         : uct_pending_req_t{[](uct_pending_req_t *self) {

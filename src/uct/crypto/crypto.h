@@ -9,6 +9,7 @@
 #ifndef UCT_CRYPTO_H_
 #define UCT_CRYPTO_H_
 
+#include "crypto_audit.h"
 #include "crypto_process.h"
 #include "link/table.h"
 
@@ -51,6 +52,8 @@ typedef struct {
     ucs_list_link_t conns;
     ucs_list_link_t strangers; /* accepted but not authenticated; oldest first */
     ucs_time_t next_complaint;
+    ucs_time_t next_review;
+    unsigned rounds;      /* calls to progress */
     ucs_list_link_t work; /* connections that need uct_crypto_conn_progress() */
     ucs_mpool_t ops;
 
@@ -100,6 +103,16 @@ struct uct_crypto_conn {
     uint64_t peer_id;
     ucs_time_t due; /* to dial; for a stranger, to have finished */
     uct_crypto_handshake_t *handshake;
+    char peer_name[UCT_CRYPTO_NAME_LEN + 1]; /* from its READY */
+    uint64_t chatter; /* records, both ways, that carried nothing for the user */
+    bool counted;     /* as a peer */
+    struct {          /* as at the last review */
+        uint64_t sent;
+        uint64_t received;
+        size_t partial;
+        bool owes_filler;
+        bool asked;
+    } review;
     const char *cause;        /* of the end */
     ucs_status_t link_status; /* once the link has ended the stream */
     const char *link_cause;
@@ -161,6 +174,15 @@ static inline bool uct_crypto_iface_is_inherited(const uct_crypto_iface_t *iface
     return iface->generation != uct_crypto_generation;
 }
 
+/* For the callers that pass this status on without a word. */
+static inline ucs_status_t uct_crypto_log_no_memory(ucs_status_t status)
+{
+    if (status == UCS_ERR_NO_MEMORY) {
+        ucs_error("crypto: out of memory");
+    }
+    return status;
+}
+
 /* For work that one thread starts while another sleeps. */
 void uct_crypto_iface_wake(uct_crypto_iface_t *iface);
 
@@ -191,6 +213,19 @@ static inline bool uct_crypto_conn_has_room(uct_crypto_conn_t *conn)
 {
     return (conn->state == UCT_CRYPTO_CONN_OPEN) && (conn->pipe.failure == NULL) &&
            uct_crypto_pipe_ready(&conn->pipe);
+}
+
+static inline bool uct_crypto_conn_is_used(const uct_crypto_conn_t *conn)
+{
+    return (conn->pipe.tx.flow.counter + conn->pipe.rx.flow.counter) > conn->chatter;
+}
+
+static inline void uct_crypto_conn_count_peer(uct_crypto_conn_t *conn)
+{
+    if (!conn->counted && uct_crypto_conn_is_used(conn)) {
+        conn->counted = true;
+        ++conn->iface->pipeline.counters.peers;
+    }
 }
 
 /* Whether an endpoint may send now. */
@@ -260,6 +295,8 @@ bool uct_crypto_conn_accept(void *iface, uct_crypto_stream_t *stream,
                             uct_crypto_route_t *route);
 void uct_crypto_conn_shake(uct_crypto_conn_t *conn, const uint8_t *frame,
                            size_t length);
+bool uct_crypto_conn_on_ready(uct_crypto_conn_t *conn, const uint8_t *data,
+                              size_t length);
 void uct_crypto_conn_unlist_stranger(uct_crypto_conn_t *conn);
 bool uct_crypto_iface_starved(void *iface, const char *cause);
 
@@ -267,7 +304,13 @@ bool uct_crypto_iface_starved(void *iface, const char *cause);
 extern const uct_crypto_link_events_t uct_crypto_link_events;
 void uct_crypto_conn_deliver(uct_crypto_pipe_t *pipe, uint8_t *message, size_t length);
 void uct_crypto_conn_signal(uct_crypto_conn_t *conn, uct_crypto_msg_type_t type);
+void uct_crypto_conn_chat(uct_crypto_conn_t *conn, uct_crypto_msg_type_t type,
+                          const void *data, size_t length);
 void uct_crypto_conn_progress(uct_crypto_conn_t *conn);
+
+/* crypto_stall.c */
+void uct_crypto_iface_review(uct_crypto_iface_t *iface);
+void uct_crypto_conn_on_stalled(uct_crypto_conn_t *conn);
 
 /* crypto_close.c: the ends */
 void uct_crypto_conn_end(uct_crypto_conn_t *conn, uct_crypto_conn_state_t state,

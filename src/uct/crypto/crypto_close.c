@@ -6,6 +6,9 @@
 /* With the longest pause between them, about a minute. */
 #define UCT_CRYPTO_MAX_RETRIES 600
 
+/* Linux looks for a host for 3 seconds, which count as this many pauses. */
+#define UCT_CRYPTO_UNREACHABLE_RETRIES 30
+
 #define UCT_CRYPTO_COMPLAINT_SEC 10.0
 
 /* The first end counts. */
@@ -23,12 +26,6 @@ void uct_crypto_conn_end(uct_crypto_conn_t *conn, uct_crypto_conn_state_t state,
     uct_crypto_conn_schedule(conn);
 }
 
-/* READY is all that an unused connection has carried. */
-static bool uct_crypto_conn_is_used(const uct_crypto_conn_t *conn)
-{
-    return (conn->pipe.tx.flow.counter + conn->pipe.rx.flow.counter) > 1;
-}
-
 /* The stream has ended without an authenticated close. */
 void uct_crypto_conn_judge_link(uct_crypto_conn_t *conn)
 {
@@ -39,7 +36,8 @@ void uct_crypto_conn_judge_link(uct_crypto_conn_t *conn)
         state = UCT_CRYPTO_CONN_FAILED;
     } else if (!uct_crypto_conn_is_used(conn) &&
                (!conn->is_initiator ||
-                (conn->link_status == UCS_ERR_CONNECTION_RESET))) {
+                (conn->link_status == UCS_ERR_CONNECTION_RESET) ||
+                (conn->link_status == UCS_ERR_UNREACHABLE))) {
         state = UCT_CRYPTO_CONN_RETRY;
     }
     uct_crypto_conn_end(conn, state, conn->link_cause);
@@ -59,7 +57,7 @@ void uct_crypto_iface_complain(uct_crypto_iface_t *iface, ucs_log_level_t level,
 /* Stops all traffic and wipes the keys. */
 static void uct_crypto_conn_disconnect(uct_crypto_conn_t *conn, bool linger)
 {
-    conn->iface->pipeline.counters.peers += uct_crypto_conn_is_used(conn);
+    uct_crypto_conn_count_peer(conn);
     uct_crypto_pipe_cleanup(&conn->pipe);
     uct_crypto_handshake_destroy(conn->handshake);
     if (conn->pipe.stream != NULL) {
@@ -92,7 +90,10 @@ static bool uct_crypto_conn_may_retry(uct_crypto_conn_t *conn)
     uct_crypto_ep_t *ep;
 
     ucs_list_for_each(ep, &conn->eps, list) {
-        if (++ep->retries > UCT_CRYPTO_MAX_RETRIES) {
+        ep->retries += (conn->link_status == UCS_ERR_UNREACHABLE)
+                               ? UCT_CRYPTO_UNREACHABLE_RETRIES
+                               : 1;
+        if (ep->retries > UCT_CRYPTO_MAX_RETRIES) {
             return false;
         }
     }
@@ -155,6 +156,7 @@ static void uct_crypto_conn_finish_failed(uct_crypto_conn_t *conn, const char *p
     }
 
     if (stop) {
+        uct_crypto_audit_end("failure");
         uct_crypto_stop("the channel to %s failed: %s", peer, conn->cause);
     }
 
@@ -171,18 +173,23 @@ void uct_crypto_conn_finish(uct_crypto_conn_t *conn)
     bool is_peer = uct_crypto_conn_is_used(conn) ||
                    ((conn->state == UCT_CRYPTO_CONN_FAILED) &&
                     (conn->pipe.stream != NULL) && conn->pipe.stream->authenticated);
-    bool matters                       = is_peer || !ucs_list_is_empty(&conn->eps);
-    char peer[UCS_SOCKADDR_STRING_LEN] = "a peer";
+    bool matters = is_peer || !ucs_list_is_empty(&conn->eps);
+    char peer[UCS_SOCKADDR_STRING_LEN + sizeof(conn->peer_name) + 3] = "a peer";
     uct_crypto_ep_t *ep;
 
     if (conn->pipe.stream != NULL) {
-        ucs_strncpy_safe(peer, conn->pipe.stream->peer, sizeof(peer));
+        snprintf(peer, sizeof(peer), (conn->peer_name[0] == '\0') ? "%s" : "%s (%s)",
+                 conn->pipe.stream->peer, conn->peer_name);
     }
 
     if ((conn->state == UCT_CRYPTO_CONN_RETRY) && !uct_crypto_conn_may_retry(conn)) {
         conn->state = UCT_CRYPTO_CONN_LOST;
-        conn->cause = "the peer keeps closing new connections. Check that it runs "
-                      "ucx-crypto, has file descriptors left and is not being flooded";
+        conn->cause =
+                (conn->link_status == UCS_ERR_UNREACHABLE)
+                        ? conn->link_cause
+                        : "the peer keeps closing new connections. Check that it runs "
+                          "ucx-crypto, has file descriptors left and is not being "
+                          "flooded";
     }
 
     if (is_peer && !conn->iface->abort_on_error) {
@@ -202,6 +209,7 @@ void uct_crypto_conn_finish(uct_crypto_conn_t *conn)
             }
         }
     } else if (conn->state == UCT_CRYPTO_CONN_CLOSED) {
+        ucs_info("crypto: the channel to %s is closed", peer);
         uct_crypto_conn_finish_closed(conn);
     } else if (matters) {
         uct_crypto_conn_finish_failed(conn, peer);

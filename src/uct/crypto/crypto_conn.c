@@ -10,18 +10,40 @@ void uct_crypto_conn_signal(uct_crypto_conn_t *conn, uct_crypto_msg_type_t type)
     uct_crypto_conn_watch_pipe(conn);
 }
 
+/* A record that does not make the connection a used one. */
+void uct_crypto_conn_chat(uct_crypto_conn_t *conn, uct_crypto_msg_type_t type,
+                          const void *data, size_t length)
+{
+    uint8_t last = type;
+
+    ++conn->chatter;
+    uct_crypto_pipe_send(&conn->pipe,
+                         (struct iovec[]){{(void *)data, length}, {&last, 1}}, 2,
+                         length + 1);
+    uct_crypto_conn_watch_pipe(conn);
+}
+
 static bool uct_crypto_conn_handle(uct_crypto_conn_t *conn, uint8_t type, uint8_t *data,
                                    size_t length)
 {
-    if (conn->state == UCT_CRYPTO_CONN_AWAIT_READY) {
-        conn->state = UCT_CRYPTO_CONN_OPEN;
-        uct_crypto_conn_schedule(conn);
-        return type == UCT_CRYPTO_MSG_READY;
+    if (ucs_unlikely(conn->peer_name[0] == '\0')) {
+        ++conn->chatter;
+        return (type == UCT_CRYPTO_MSG_READY) &&
+               uct_crypto_conn_on_ready(conn, data, length);
     }
 
-    if (type == UCT_CRYPTO_MSG_CLOSE) {
+    switch (type) {
+    case UCT_CRYPTO_MSG_CLOSE:
         uct_crypto_conn_end(conn, UCT_CRYPTO_CONN_CLOSED, NULL);
         return true;
+    case UCT_CRYPTO_MSG_STALLED:
+        uct_crypto_conn_on_stalled(conn);
+        /* fall through */
+    case UCT_CRYPTO_MSG_FILLER:
+        ++conn->chatter;
+        return true;
+    default:
+        break;
     }
 
     ++conn->iface->events;

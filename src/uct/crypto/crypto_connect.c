@@ -1,6 +1,9 @@
 /* How a connection comes about: dialling, accepting and the handshake. */
 
 #include "crypto.h"
+#include "crypto_job.h"
+
+#include <ctype.h>
 
 /* Unfinished handshakes in the whole process. Each holds a descriptor, and up to about
  * 64 KiB. */
@@ -109,7 +112,7 @@ void uct_crypto_ep_join(uct_crypto_ep_t *ep)
 
     conn = uct_crypto_conn_new(iface, ep);
     if (conn == NULL) {
-        ep->status = UCS_ERR_NO_MEMORY;
+        ep->status = uct_crypto_log_no_memory(UCS_ERR_NO_MEMORY);
         return;
     }
 
@@ -170,6 +173,40 @@ static uint64_t uct_crypto_conn_own_id(const uct_crypto_conn_t *conn)
     return (conn->pair != NULL) ? conn->pair->id : le64toh(conn->iface->address.id);
 }
 
+static void uct_crypto_conn_open(uct_crypto_conn_t *conn)
+{
+    uct_crypto_ready_t ready = {.piece = htole32(conn->iface->link->piece)};
+
+    uct_crypto_job_describe_self(ready.name, sizeof(ready.name));
+    conn->state = UCT_CRYPTO_CONN_OPEN;
+    ++conn->iface->pipeline.counters.handshakes;
+    uct_crypto_conn_chat(conn, UCT_CRYPTO_MSG_READY, &ready, sizeof(ready));
+}
+
+bool uct_crypto_conn_on_ready(uct_crypto_conn_t *conn, const uint8_t *data,
+                              size_t length)
+{
+    const uct_crypto_ready_t *ready = (const void *)data;
+
+    if ((length != sizeof(*ready)) || (ready->name[0] == '\0')) {
+        return false;
+    }
+
+    for (size_t i = 0; (i < sizeof(ready->name)) && (ready->name[i] != '\0'); ++i) {
+        conn->peer_name[i] = (char)(isprint((uint8_t)ready->name[i]) ? ready->name[i]
+                                                                     : '?');
+    }
+    conn->iface->link->ops->agree(conn->pipe.stream, le32toh(ready->piece));
+    ucs_info("crypto: the channel to %s (%s) is open", conn->pipe.stream->peer,
+             conn->peer_name);
+
+    if (conn->is_initiator) {
+        uct_crypto_conn_open(conn);
+        uct_crypto_conn_schedule(conn);
+    }
+    return true;
+}
+
 /*
  * Peers often dial each other at once. One connection is faster than two, since
  * data then carries the acknowledgements, so the one that the lower id dialled
@@ -201,8 +238,7 @@ static void uct_crypto_conn_admit(uct_crypto_conn_t *conn)
         uct_crypto_table_set(peers, conn->peer_id, conn);
     }
 
-    conn->state = UCT_CRYPTO_CONN_OPEN;
-    uct_crypto_conn_signal(conn, UCT_CRYPTO_MSG_READY);
+    uct_crypto_conn_open(conn);
 }
 
 static bool uct_crypto_conn_send_plain(uct_crypto_conn_t *conn,
@@ -256,6 +292,8 @@ void uct_crypto_conn_shake(uct_crypto_conn_t *conn, const uint8_t *frame, size_t
         conn->handshake                  = NULL;
         conn->peer_id                    = output.peer_id;
         conn->pipe.stream->authenticated = true;
+        conn->pipe.tx.flow.rekeys        = &conn->iface->pipeline.counters.rekeys;
+        conn->pipe.rx.flow.rekeys        = conn->pipe.tx.flow.rekeys;
         if (conn->is_initiator) {
             conn->state = UCT_CRYPTO_CONN_AWAIT_READY;
         } else {

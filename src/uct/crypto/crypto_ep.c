@@ -57,8 +57,12 @@ static UCS_CLASS_CLEANUP_FUNC(uct_crypto_ep_t)
 }
 
 UCS_CLASS_DEFINE(uct_crypto_ep_t, uct_base_ep_t);
-static UCS_CLASS_DEFINE_NEW_FUNC(uct_crypto_ep_t, uct_ep_t, const uct_ep_params_t *);
 static UCS_CLASS_DEFINE_DELETE_FUNC(uct_crypto_ep_t, uct_ep_t);
+
+static ucs_status_t uct_crypto_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    return uct_crypto_log_no_memory(UCS_CLASS_NEW(uct_crypto_ep_t, ep_p, params));
+}
 
 void uct_crypto_ep_attach(uct_crypto_ep_t *ep, uct_crypto_conn_t *conn)
 {
@@ -266,7 +270,7 @@ static ucs_status_t uct_crypto_ep_check(uct_ep_h tl_ep, unsigned flags,
 
 void uct_crypto_set_ep_ops(uct_iface_ops_t *ops)
 {
-    ops->ep_create        = UCS_CLASS_NEW_FUNC_NAME(uct_crypto_ep_t);
+    ops->ep_create        = uct_crypto_ep_create;
     ops->ep_destroy       = UCS_CLASS_DELETE_FUNC_NAME(uct_crypto_ep_t);
     ops->ep_pending_add   = uct_crypto_ep_pending_add;
     ops->ep_pending_purge = uct_crypto_ep_pending_purge;

@@ -6,6 +6,9 @@
 #include <ucp/guard.h>
 #include <ucs/algorithm/crc.h>
 
+/* Progress reads the clock only in one call of so many. */
+#define UCT_CRYPTO_REVIEW_ROUNDS 64
+
 static uct_iface_ops_t uct_crypto_iface_ops;
 static uct_iface_internal_ops_t uct_crypto_iface_internal_ops;
 
@@ -40,6 +43,9 @@ static unsigned uct_crypto_iface_progress(uct_iface_h tl_iface)
     iface->woken  = false;
     iface->events = 0;
     iface->link->ops->progress(iface->link);
+    if (ucs_unlikely(++iface->rounds % UCT_CRYPTO_REVIEW_ROUNDS == 0)) {
+        uct_crypto_iface_review(iface);
+    }
 
     if (!ucs_list_is_empty(&iface->work)) {
         uct_crypto_iface_do_work(iface);
@@ -147,6 +153,8 @@ static ucs_status_t uct_crypto_iface_open_link(uct_crypto_iface_t *iface,
     iface->address.kind = htole16(ucs_crc16_string(name));
     iface->tally        = (uct_crypto_tally_t){.link_name = name,
                                                .counters  = &iface->pipeline.counters};
+    ucs_info("crypto: %s carries ciphertext over %s", params->mode.device.dev_name,
+             name);
     return is_sock ? uct_crypto_sock_open(&link_params, &iface->link)
                    : uct_crypto_inner_open(&link_params, &iface->link);
 }
@@ -163,6 +171,8 @@ static void uct_crypto_iface_init_state(uct_crypto_iface_t *iface)
     iface->peers          = (uct_crypto_table_t){0};
     iface->closing        = false;
     iface->next_complaint = 0;
+    iface->next_review    = 0;
+    iface->rounds         = 0;
     iface->armed          = false;
     iface->woken          = false;
     ucs_list_head_init(&iface->conns);
@@ -259,6 +269,11 @@ static void uct_crypto_iface_close(uct_iface_h iface)
     }
 }
 
+static void uct_crypto_iface_vfs_refresh(uct_iface_h iface)
+{
+    uct_crypto_tally_publish(&uct_crypto_iface(iface)->tally, iface);
+}
+
 static void uct_crypto_iface_init_ops(void)
 {
     uct_iface_ops_t *ops               = &uct_crypto_iface_ops;
@@ -273,6 +288,7 @@ static void uct_crypto_iface_init_ops(void)
     ops->iface_event_arm          = uct_crypto_iface_event_arm;
     ops->iface_close              = uct_crypto_iface_close;
     ops->iface_query              = uct_crypto_iface_query;
+    internal->iface_vfs_refresh   = uct_crypto_iface_vfs_refresh;
     internal->iface_estimate_perf = uct_crypto_iface_estimate_perf;
 #ifdef HAVE_UCT_IFACE_INTERNAL_OPS_T_IFACE_QUERY_V2
     internal->iface_query_v2 = uct_iface_base_query_v2;
@@ -292,6 +308,7 @@ ucs_status_t uct_crypto_iface_open(uct_md_h md, uct_worker_h worker,
                                    uct_iface_h *iface_p)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    ucs_status_t status;
 
     if (ucs_derived_of(worker, uct_priv_worker_t)->thread_mode ==
         UCS_THREAD_MODE_MULTI) {
@@ -300,5 +317,6 @@ ucs_status_t uct_crypto_iface_open(uct_md_h md, uct_worker_h worker,
     }
 
     pthread_once(&once, uct_crypto_iface_init_ops);
-    return UCS_CLASS_NEW(uct_crypto_iface_t, iface_p, md, worker, params, config);
+    status = UCS_CLASS_NEW(uct_crypto_iface_t, iface_p, md, worker, params, config);
+    return uct_crypto_log_no_memory(status);
 }

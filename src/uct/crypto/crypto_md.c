@@ -133,7 +133,7 @@ static ucs_status_t uct_crypto_query_md_resources(uct_component_h component,
 
     resources = ucs_calloc(uct_crypto_num_mds, sizeof(*resources), "crypto_mds");
     if (resources == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return uct_crypto_log_no_memory(UCS_ERR_NO_MEMORY);
     }
 
     for (unsigned i = 0; i < uct_crypto_num_mds; ++i) {
@@ -211,7 +211,7 @@ static ucs_status_t uct_crypto_query_devices(uct_md_h md,
         if (grown == NULL) {
             ucs_free(devices);
             ucs_free(all);
-            return UCS_ERR_NO_MEMORY;
+            return uct_crypto_log_no_memory(UCS_ERR_NO_MEMORY);
         }
 
         all = grown;
@@ -309,7 +309,7 @@ static ucs_status_t uct_crypto_md_open(uct_component_h component, const char *na
 
     md = malloc(sizeof(*md));
     if (md == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return uct_crypto_log_no_memory(UCS_ERR_NO_MEMORY);
     }
 
     inner  = &uct_crypto_inner_mds[index];

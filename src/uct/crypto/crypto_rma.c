@@ -112,7 +112,7 @@ static ucs_status_t uct_crypto_rma_start(uct_crypto_ep_t *ep, bool is_put,
     *op_p = uct_crypto_rma_add(ep->conn, is_put ? &ep->conn->puts : &ep->conn->gets, ep,
                                comp, iov->buffer, length);
     if (*op_p == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return uct_crypto_log_no_memory(UCS_ERR_NO_MEMORY);
     }
 
     (*op_p)->remote = remote;

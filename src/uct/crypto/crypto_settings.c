@@ -77,6 +77,11 @@ ucs_config_field_t uct_crypto_settings_table[] = {
      "At exit, print one line of counters on standard error.",
      UCT_CRYPTO_FIELD(report), UCS_CONFIG_TYPE_BOOL},
 
+    {"AUDIT", "off",
+     "Write a record when a process starts and when it ends: off, syslog, or text or\n"
+     "json. These two go to standard error, or with :PATH to the end of that file.",
+     UCT_CRYPTO_FIELD(audit), UCS_CONFIG_TYPE_STRING},
+
     {"REKEY", "64g",
      "The most data that one key protects: a power of two from 1m to 64g.\n"
      "Must be the same on all hosts.",
@@ -129,12 +134,55 @@ static const char *uct_crypto_settings_check(const uct_crypto_settings_t *settin
     return NULL;
 }
 
+static bool uct_crypto_is_field(const ucs_config_field_t *field, const char *name)
+{
+    while ((field->name != NULL) && (strcmp(field->name, name) != 0)) {
+        ++field;
+    }
+    return field->name != NULL;
+}
+
+/* UCX would only warn, and a misspelt KEY_FILE would then select another key. */
+static bool uct_crypto_settings_check_names(void)
+{
+    /* Module systems describe an installed package with these. */
+    static const char *others[] = {"ROOT", "HOME", "DIR", "PREFIX", "VERSION", NULL};
+    static const char prefix[]  = "UCX_CRYPTO_";
+    const size_t skip           = strlen(prefix);
+    char name[64], valid[512] = "";
+
+    for (char **entry = environ; *entry != NULL; ++entry) {
+        snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
+        if ((strncasecmp(name, prefix, skip) != 0) ||
+            ((strncmp(name, prefix, skip) == 0) &&
+             (uct_crypto_is_field(uct_crypto_settings_table, name + skip) ||
+              uct_crypto_is_field(uct_iface_config_table, name + skip) ||
+              (ucs_string_find_in_list(name + skip, others, 1) >= 0)))) {
+            continue;
+        }
+
+        for (const ucs_config_field_t *field = uct_crypto_settings_table;
+             field->name != NULL; ++field) {
+            snprintf(strchr(valid, '\0'), sizeof(valid) - strlen(valid), " %s",
+                     field->name);
+        }
+        uct_crypto_say("%s is not a setting. After %s, write one of:%s", name, prefix,
+                       valid);
+        return false;
+    }
+    return true;
+}
+
 uct_crypto_settings_t *uct_crypto_settings_read(void)
 {
     /* This public call has stayed the same in all releases, unlike the parser. */
     uct_component_t component = {.md_config = UCT_CRYPTO_SETTINGS_ENTRY};
     uct_crypto_settings_t *settings;
     const char *problem;
+
+    if (!uct_crypto_settings_check_names()) {
+        return NULL;
+    }
 
     if (uct_md_config_read(&component, NULL, NULL, (uct_md_config_t **)&settings) !=
         UCS_OK) {
@@ -165,12 +213,27 @@ static const char *uct_crypto_home(void)
     return (user == NULL) ? "" : user->pw_dir;
 }
 
+/* A leading ~/ in `second` stands for the home folder. */
+static char *uct_crypto_join_path(const char *first, const char *second)
+{
+    char *path;
+
+    if (strncmp(second, "~/", 2) == 0) {
+        first = uct_crypto_home();
+        ++second;
+    }
+
+    if (asprintf(&path, "%s%s", first, second) < 0) {
+        uct_crypto_say("out of memory");
+        return NULL;
+    }
+    return path;
+}
+
 char *uct_crypto_settings_key_path(const uct_crypto_settings_t *settings)
 {
     const char *config = getenv("XDG_CONFIG_HOME");
     const char *given  = ucs_strtrim(settings->key_file);
-    char *path;
-    int result;
 
     /* The value would otherwise end up in a message about a missing file. */
     if (strspn(given, "0123456789abcdefABCDEF") >= 2UL * UCT_CRYPTO_PSK_LEN) {
@@ -180,20 +243,51 @@ char *uct_crypto_settings_key_path(const uct_crypto_settings_t *settings)
         return NULL;
     }
 
-    if (strncmp(given, "~/", 2) == 0) {
-        result = asprintf(&path, "%s%s", uct_crypto_home(), given + 1);
-    } else if (*given != '\0') {
-        result = asprintf(&path, "%s", given);
-    } else if ((config != NULL) && (*config == '/')) {
-        result = asprintf(&path, "%s/" UCT_CRYPTO_KEY_SUBPATH, config);
-    } else {
-        result = asprintf(&path, "%s/.config/" UCT_CRYPTO_KEY_SUBPATH,
-                          uct_crypto_home());
+    if (*given != '\0') {
+        return uct_crypto_join_path("", given);
+    }
+    return ((config != NULL) && (*config == '/'))
+                   ? uct_crypto_join_path(config, "/" UCT_CRYPTO_KEY_SUBPATH)
+                   : uct_crypto_join_path("", "~/.config/" UCT_CRYPTO_KEY_SUBPATH);
+}
+
+bool uct_crypto_settings_open_audit(const uct_crypto_settings_t *settings,
+                                    uct_crypto_audit_format_t *format_p, int *fd_p)
+{
+    static const char *names[] = {"off", "text", "json", "syslog", NULL};
+    char text[PATH_MAX], *file = text, *path;
+    int format;
+
+    ucs_strncpy_safe(text, settings->audit, sizeof(text));
+    format = ucs_string_find_in_list(uct_crypto_clean_word(strsep(&file, ":")), names,
+                                     1);
+    if ((format < 0) || ((file != NULL) && (format != UCT_CRYPTO_AUDIT_TEXT) &&
+                         (format != UCT_CRYPTO_AUDIT_JSON))) {
+        uct_crypto_say("UCX_CRYPTO_AUDIT must be off, syslog, text, json, text:PATH or "
+                       "json:PATH");
+        return false;
     }
 
-    if (result < 0) {
-        uct_crypto_say("out of memory");
-        return NULL;
+    *format_p = format;
+    *fd_p     = STDERR_FILENO;
+    if (file == NULL) {
+        return true;
     }
-    return path;
+
+    path = uct_crypto_join_path("", ucs_strtrim(file));
+    if (path == NULL) {
+        return false;
+    }
+
+    /* Without O_NONBLOCK, opening a FIFO would wait for a reader. */
+    *fd_p = open(path,
+                 O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
+                 DEFFILEMODE);
+    if (*fd_p < 0) {
+        uct_crypto_say("cannot open '%s' for UCX_CRYPTO_AUDIT: %m. Name a file that "
+                       "every rank can write",
+                       path);
+    }
+    free(path);
+    return *fd_p >= 0;
 }

@@ -13,6 +13,13 @@ typedef enum {
     UCT_CRYPTO_ON_ERROR_REPORT
 } uct_crypto_on_error_t;
 
+typedef enum {
+    UCT_CRYPTO_AUDIT_OFF,
+    UCT_CRYPTO_AUDIT_TEXT,
+    UCT_CRYPTO_AUDIT_JSON,
+    UCT_CRYPTO_AUDIT_SYSLOG
+} uct_crypto_audit_format_t;
+
 typedef struct {
     uct_md_config_t super;
     char *key_file;
@@ -23,6 +30,7 @@ typedef struct {
     unsigned long threads;
     unsigned on_error; /* uct_crypto_on_error_t */
     int report;
+    char *audit;
     size_t rekey;
     unsigned long staging_slots;
 } uct_crypto_settings_t;
@@ -41,6 +49,10 @@ uct_crypto_settings_t *uct_crypto_settings_read(void);
 
 /* The key file's path, to be freed. On failure, says why and returns NULL. */
 char *uct_crypto_settings_key_path(const uct_crypto_settings_t *settings);
+
+/* Opens where the records go. On failure, says why. */
+bool uct_crypto_settings_open_audit(const uct_crypto_settings_t *settings,
+                                    uct_crypto_audit_format_t *format_p, int *fd_p);
 
 /* Trims and lower-cases a word in place. */
 char *uct_crypto_clean_word(char *word);

@@ -1,6 +1,7 @@
 /* AES-GCM from the direct interface of intel-ipsec-mb. */
 
 #include "aead.h"
+#include "secret.h"
 
 #include <intel-ipsec-mb.h>
 #include <openssl/crypto.h>
@@ -8,8 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define UCT_CRYPTO_IPSECMB_ALIGN 64
 
 /* The library's entry points for one key size on this CPU. */
 typedef struct {
@@ -22,7 +21,7 @@ typedef struct {
 } uct_crypto_ipsecmb_calls_t;
 
 typedef struct {
-    _Alignas(UCT_CRYPTO_IPSECMB_ALIGN) struct gcm_key_data key;
+    _Alignas(UCT_CRYPTO_SECRET_ALIGN) struct gcm_key_data key;
     struct gcm_context_data message;
     const uct_crypto_ipsecmb_calls_t *calls;
 } uct_crypto_ipsecmb_ctx_t;
@@ -108,8 +107,7 @@ static const char *uct_crypto_ipsecmb_probe(void)
 
 static void *uct_crypto_ipsecmb_create(uct_crypto_cipher_t cipher)
 {
-    uct_crypto_ipsecmb_ctx_t *ctx = aligned_alloc(UCT_CRYPTO_IPSECMB_ALIGN,
-                                                  sizeof(*ctx));
+    uct_crypto_ipsecmb_ctx_t *ctx = uct_crypto_secret_alloc(sizeof(*ctx));
 
     if (ctx != NULL) {
         ctx->calls = &uct_crypto_ipsecmb_calls[cipher];
@@ -119,10 +117,7 @@ static void *uct_crypto_ipsecmb_create(uct_crypto_cipher_t cipher)
 
 static void uct_crypto_ipsecmb_destroy(void *ctx)
 {
-    if (ctx != NULL) {
-        OPENSSL_cleanse(ctx, sizeof(uct_crypto_ipsecmb_ctx_t));
-        free(ctx);
-    }
+    uct_crypto_secret_free(ctx, sizeof(uct_crypto_ipsecmb_ctx_t));
 }
 
 static bool uct_crypto_ipsecmb_set_key(void *arg, const uint8_t *key)

@@ -1,6 +1,7 @@
 /* AES-GCM from libsodium, which has only AES-256 and seals only whole messages. */
 
 #include "aead.h"
+#include "secret.h"
 
 #include <pthread.h>
 #include <sodium.h>
@@ -28,16 +29,13 @@ static const char *uct_crypto_sodium_probe(void)
 static void *uct_crypto_sodium_create(uct_crypto_cipher_t cipher)
 {
     return (cipher == UCT_CRYPTO_AES256GCM)
-                   ? aligned_alloc(16, sizeof(crypto_aead_aes256gcm_state))
+                   ? uct_crypto_secret_alloc(sizeof(crypto_aead_aes256gcm_state))
                    : NULL;
 }
 
 static void uct_crypto_sodium_destroy(void *ctx)
 {
-    if (ctx != NULL) {
-        sodium_memzero(ctx, sizeof(crypto_aead_aes256gcm_state));
-        free(ctx);
-    }
+    uct_crypto_secret_free(ctx, sizeof(crypto_aead_aes256gcm_state));
 }
 
 static bool uct_crypto_sodium_set_key(void *ctx, const uint8_t *key)

@@ -1,7 +1,11 @@
 #include "keyfile.h"
 
+#include "record.h"
+
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <stdarg.h>
@@ -153,5 +157,14 @@ bool uct_crypto_keyfile_load(const char *path, bool trust_fs, uint8_t *key,
                   "--force'",
                   path));
     close(fd);
+    return ok;
+}
+
+bool uct_crypto_key_fingerprint(const uint8_t *key, char *text)
+{
+    uint64_t digest = 0;
+    bool ok = uct_crypto_derive(key, "ucx-crypto fingerprint", &digest, sizeof(digest));
+
+    snprintf(text, UCT_CRYPTO_FINGERPRINT_SIZE, "%016" PRIx64, be64toh(digest));
     return ok;
 }

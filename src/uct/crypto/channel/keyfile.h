@@ -18,6 +18,11 @@ bool uct_crypto_keyfile_load(const char *path, bool trust_fs, uint8_t *key,
 /* Reads a key in the file's format from any descriptor, up to its end. */
 bool uct_crypto_keyfile_read(int fd, uint8_t *key);
 
+/* 16 hex digits that tell keys apart and reveal nothing of them. */
+#define UCT_CRYPTO_FINGERPRINT_SIZE 17
+
+bool uct_crypto_key_fingerprint(const uint8_t *key, char *text);
+
 /* Fails if `fd`, opened for `path`, is on a network file system. */
 bool uct_crypto_keyfile_check_fs(int fd, const char *path,
                                  uct_crypto_key_error_t *error);

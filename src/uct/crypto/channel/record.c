@@ -7,6 +7,7 @@
 #include <openssl/params.h>
 #include <pthread.h>
 #include <string.h>
+#include <uct/crypto/aead/secret.h>
 
 #define UCT_CRYPTO_BLOCK_LEN 16
 
@@ -27,7 +28,8 @@ static void __attribute__((constructor)) uct_crypto_watch_forks(void)
     }
 }
 
-static bool uct_crypto_epoch_derive(const uint8_t *secret, uct_crypto_epoch_t *epoch)
+bool uct_crypto_derive(const uint8_t *secret, const char *label, void *out,
+                       size_t length)
 {
     int mode                  = EVP_KDF_HKDF_MODE_EXPAND_ONLY;
     const OSSL_PARAM params[] = {
@@ -35,13 +37,11 @@ static bool uct_crypto_epoch_derive(const uint8_t *secret, uct_crypto_epoch_t *e
             OSSL_PARAM_utf8_string(OSSL_KDF_PARAM_DIGEST, "SHA256", 6),
             OSSL_PARAM_octet_string(OSSL_KDF_PARAM_KEY, (void *)secret,
                                     UCT_CRYPTO_SECRET_LEN),
-            OSSL_PARAM_octet_string(OSSL_KDF_PARAM_INFO, UCT_CRYPTO_RATCHET_LABEL,
-                                    sizeof(UCT_CRYPTO_RATCHET_LABEL) - 1),
+            OSSL_PARAM_octet_string(OSSL_KDF_PARAM_INFO, (void *)label, strlen(label)),
             OSSL_PARAM_END};
     EVP_KDF *kdf     = EVP_KDF_fetch(NULL, OSSL_KDF_NAME_HKDF, NULL);
     EVP_KDF_CTX *ctx = EVP_KDF_CTX_new(kdf);
-    bool ok          = (ctx != NULL) &&
-              (EVP_KDF_derive(ctx, (uint8_t *)epoch, sizeof(*epoch), params) > 0);
+    bool ok          = (ctx != NULL) && (EVP_KDF_derive(ctx, out, length, params) > 0);
 
     EVP_KDF_CTX_free(ctx);
     EVP_KDF_free(kdf);
@@ -52,15 +52,16 @@ static bool uct_crypto_epoch_derive(const uint8_t *secret, uct_crypto_epoch_t *e
 static bool uct_crypto_flow_ratchet(uct_crypto_flow_t *flow, const uint8_t *secret)
 {
     uct_crypto_epoch_t next;
-    bool ok = uct_crypto_epoch_derive(secret, &next) &&
+    bool ok = uct_crypto_derive(secret, UCT_CRYPTO_RATCHET_LABEL, &next,
+                                sizeof(next)) &&
               flow->suite->aead->set_key(flow->ctx, next.key);
 
     if (ok) {
-        flow->epoch       = next;
+        flow->keys->epoch = next;
         flow->blocks_left = (UINT64_C(1) << flow->suite->rekey_log2) /
                             UCT_CRYPTO_BLOCK_LEN;
     }
-    flow->generation = ok ? uct_crypto_generation : 0;
+    flow->keys->generation = ok ? uct_crypto_generation : 0;
     OPENSSL_cleanse(&next, sizeof(next));
     return ok;
 }
@@ -69,8 +70,10 @@ bool uct_crypto_flow_init(uct_crypto_flow_t *flow, const uct_crypto_suite_t *sui
                           const uint8_t *secret)
 {
     *flow = (uct_crypto_flow_t){.suite = suite,
+                                .keys  = uct_crypto_secret_alloc(sizeof(*flow->keys)),
                                 .ctx   = suite->aead->create(suite->cipher)};
-    return (flow->ctx != NULL) && uct_crypto_flow_ratchet(flow, secret);
+    return (flow->keys != NULL) && (flow->ctx != NULL) &&
+           uct_crypto_flow_ratchet(flow, secret);
 }
 
 void uct_crypto_flow_cleanup(uct_crypto_flow_t *flow)
@@ -78,7 +81,8 @@ void uct_crypto_flow_cleanup(uct_crypto_flow_t *flow)
     if (flow->suite != NULL) {
         flow->suite->aead->destroy(flow->ctx);
     }
-    OPENSSL_cleanse(flow, sizeof(*flow));
+    uct_crypto_secret_free(flow->keys, sizeof(*flow->keys));
+    *flow = (uct_crypto_flow_t){0};
 }
 
 bool uct_crypto_flow_claim(uct_crypto_flow_t *flow, size_t length, uint8_t *nonce)
@@ -87,21 +91,26 @@ bool uct_crypto_flow_claim(uct_crypto_flow_t *flow, size_t length, uint8_t *nonc
     uint64_t blocks = 1 + ((length + UCT_CRYPTO_BLOCK_LEN - 1) / UCT_CRYPTO_BLOCK_LEN);
     uint64_t tail;
 
-    if ((flow->generation != uct_crypto_generation) || (flow->counter == UINT64_MAX) ||
+    if ((flow->keys == NULL) || (flow->keys->generation != uct_crypto_generation) ||
+        (flow->counter == UINT64_MAX) ||
         (length > UCT_CRYPTO_MAX_FRAME - UCT_CRYPTO_RECORD_OVERHEAD)) {
         return false;
     }
 
-    if ((blocks > flow->blocks_left) &&
-        !uct_crypto_flow_ratchet(flow, flow->epoch.next_secret)) {
-        return false;
+    if (blocks > flow->blocks_left) {
+        if (!uct_crypto_flow_ratchet(flow, flow->keys->epoch.next_secret)) {
+            return false;
+        }
+        if (flow->rekeys != NULL) {
+            ++*flow->rekeys;
+        }
     }
     flow->blocks_left -= blocks;
 
     /* RFC 8446, section 5.3: the IV, XORed with the big-endian counter. */
-    memcpy(&tail, flow->epoch.iv + 4, sizeof(tail));
+    memcpy(&tail, flow->keys->epoch.iv + 4, sizeof(tail));
     tail ^= htobe64(flow->counter++);
-    memcpy(nonce, flow->epoch.iv, 4);
+    memcpy(nonce, flow->keys->epoch.iv, 4);
     memcpy(nonce + 4, &tail, sizeof(tail));
     return true;
 }

@@ -25,17 +25,27 @@ typedef struct {
     uint8_t iv[UCT_CRYPTO_NONCE_LEN];
 } uct_crypto_epoch_t;
 
+/* In secret memory, so all zeros in a child process. */
+typedef struct {
+    unsigned generation; /* of the process that may use the flow; 0 if none */
+    uct_crypto_epoch_t epoch;
+} uct_crypto_flow_keys_t;
+
 typedef struct {
     const uct_crypto_suite_t *suite;
-    void *ctx;            /* the library's context, keyed with epoch.key */
+    uct_crypto_flow_keys_t *keys;
+    void *ctx;            /* the library's context, with the epoch's key */
     uint64_t counter;     /* records so far, over all epochs */
     uint64_t blocks_left; /* that this epoch's key may still process */
-    unsigned generation;  /* of the process that may use the flow; 0 if none */
-    uct_crypto_epoch_t epoch;
+    uint64_t *rekeys;     /* if not NULL, counts the changes of key */
 } uct_crypto_flow_t;
 
 /* Never 0, and different in a forked child. */
 extern unsigned uct_crypto_generation;
+
+/* HKDF-Expand with SHA-256. Each use has a label of its own. */
+bool uct_crypto_derive(const uint8_t *secret, const char *label, void *out,
+                       size_t length);
 
 bool uct_crypto_flow_init(uct_crypto_flow_t *flow, const uct_crypto_suite_t *suite,
                           const uint8_t *secret);
@@ -45,7 +55,7 @@ void uct_crypto_flow_cleanup(uct_crypto_flow_t *flow);
 
 /*
  * Spends the next nonce on a message of `length` bytes, after moving to the next
- * key if that is due. The message belongs under flow->epoch.key as it is when
+ * key if that is due. The message belongs under the epoch's key as it is when
  * this returns. Fails for good in a forked child and after any failure.
  */
 bool uct_crypto_flow_claim(uct_crypto_flow_t *flow, size_t length, uint8_t *nonce);

@@ -8,7 +8,7 @@
 
 #include <uct/crypto/aead/aead.h>
 
-#define UCT_CRYPTO_WIRE_VERSION 1
+#define UCT_CRYPTO_WIRE_VERSION 2
 
 /* A frame is a 24-bit header, kind << 20 | length, and `length` bytes. */
 #define UCT_CRYPTO_HEADER_LEN  3
@@ -53,19 +53,28 @@ typedef struct __attribute__((packed)) {
 /* The last byte of a message is its type. */
 typedef enum {
     /* 0 to 31: an active message with that id */
-    UCT_CRYPTO_MSG_READY    = 32, /* the acceptor's first record */
+    UCT_CRYPTO_MSG_READY    = 32, /* either side's first: uct_crypto_ready_t */
     UCT_CRYPTO_MSG_CLOSE    = 33, /* either side's last record */
     UCT_CRYPTO_MSG_PUT      = 34, /* data, then its 64-bit address */
     UCT_CRYPTO_MSG_PUT_LAST = 35, /* the same, answered by PUT_ACK */
     UCT_CRYPTO_MSG_PUT_ACK  = 36,
     UCT_CRYPTO_MSG_GET      = 37, /* uct_crypto_get_t */
-    UCT_CRYPTO_MSG_GET_DATA = 38  /* the next bytes of the oldest GET */
+    UCT_CRYPTO_MSG_GET_DATA = 38, /* the next bytes of the oldest GET */
+    UCT_CRYPTO_MSG_FILLER   = 39, /* any bytes, which are ignored */
+    UCT_CRYPTO_MSG_STALLED  = 40  /* answered by the longest FILLER */
 } uct_crypto_msg_type_t;
 
 typedef struct __attribute__((packed)) {
     uint64_t address;
     uint64_t length;
 } uct_crypto_get_t;
+
+#define UCT_CRYPTO_NAME_LEN 96
+
+typedef struct __attribute__((packed)) {
+    uint32_t piece; /* the most of a frame that its link takes at once */
+    char name[UCT_CRYPTO_NAME_LEN]; /* for messages; padded with zeros */
+} uct_crypto_ready_t;
 
 /* What a record adds to a message. */
 #define UCT_CRYPTO_RECORD_OVERHEAD (UCT_CRYPTO_HEADER_LEN + UCT_CRYPTO_TAG_LEN)

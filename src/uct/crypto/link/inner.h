@@ -84,7 +84,6 @@ struct uct_crypto_inner {
         UCT_CRYPTO_INNER_ARMED,
         UCT_CRYPTO_INNER_MAY_SLEEP
     } sleep;
-    size_t piece;            /* of a frame, in one inner message */
     uint64_t closed_ids[64]; /* the latest; messages to them may be on their way */
     unsigned num_closed;
 
@@ -106,6 +105,7 @@ typedef struct {
     unsigned refcount;
     uint64_t id;      /* of a pair's end, else 0 */
     uint64_t peer_id; /* of the other end, once connected */
+    size_t piece;     /* that both ends take; the least until the peer has said */
     ucs_time_t deadline;
 
     ucs_queue_head_t backlog;
@@ -122,9 +122,9 @@ struct uct_crypto_inner_stream {
     uct_crypto_inner_route_t *route;
     uint64_t id; /* the peer's differs in the lowest bit */
     bool ended;
+    bool peer_ended; /* it has sent END */
     ucs_list_link_t list;
 
-    uct_crypto_buf_t *partial; /* the pieces of the next frame so far */
     ucs_queue_head_t arrivals; /* a read in progress, and all that follows it */
     ucs_list_link_t stalled;
 

@@ -100,6 +100,13 @@ static bool uct_crypto_inner_sent(uct_crypto_stream_t *stream)
     return ucs_queue_is_empty(&uct_crypto_inner_stream(stream)->route->backlog);
 }
 
+/* Hosts may differ in the inner transport's segment size. */
+static void uct_crypto_inner_agree(uct_crypto_stream_t *stream, size_t piece)
+{
+    uct_crypto_inner_stream(stream)->route->piece = ucs_min(
+            stream->link->piece, ucs_max(piece, UCT_CRYPTO_MIN_PIECE));
+}
+
 static void uct_crypto_inner_check(uct_crypto_stream_t *super)
 {
     uct_crypto_inner_route_t *route = uct_crypto_inner_stream(super)->route;
@@ -175,6 +182,7 @@ static const uct_crypto_link_ops_t uct_crypto_inner_ops = {
         .send               = uct_crypto_staging_send,
         .sent               = uct_crypto_inner_sent,
         .flush              = uct_crypto_inner_flush,
+        .agree              = uct_crypto_inner_agree,
         .check              = uct_crypto_inner_check,
         .close              = uct_crypto_inner_close,
 };
@@ -234,9 +242,10 @@ static ucs_status_t uct_crypto_inner_describe(uct_crypto_inner_t *link)
         link->attr.cap.am.max_short = 0;
     }
 
-    *attr       = link->attr;
-    link->piece = link->attr.cap.am.max_bcopy - sizeof(uint64_t); /* the stream's id */
-    attr->cap.am.max_bcopy = link->piece;
+    *attr             = link->attr;
+    link->super.piece = link->attr.cap.am.max_bcopy -
+                        sizeof(uint64_t); /* the stream's id */
+    attr->cap.am.max_bcopy = link->super.piece;
     if (attr->cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE) {
         attr->cap.flags &= ~UCT_IFACE_FLAG_CONNECT_TO_EP;
     }

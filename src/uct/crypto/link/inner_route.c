@@ -54,8 +54,8 @@ static ucs_status_t uct_crypto_inner_send_piece(uct_crypto_inner_route_t *route,
                                                 uct_crypto_buf_t *buf)
 {
     const uct_crypto_inner_t *link = uct_crypto_inner_route_link(route);
-    uct_crypto_inner_piece_t piece = {buf,
-                                      ucs_min(uct_crypto_buf_length(buf), link->piece)};
+    uct_crypto_inner_piece_t piece = {
+            buf, ucs_min(uct_crypto_buf_length(buf), route->piece)};
     ssize_t result;
 
     if (sizeof(buf->stream_id) + piece.length <= link->attr.cap.am.max_short) {
@@ -167,6 +167,7 @@ ucs_status_t uct_crypto_inner_route_create(uct_crypto_link_t *super, const void 
 
     *route = (uct_crypto_inner_route_t){.super.link = super,
                                         .refcount   = 1,
+                                        .piece      = UCT_CRYPTO_MIN_PIECE,
                                         .id         = (device == NULL) ? id : 0,
                                         .proxy.func = uct_crypto_inner_route_resume};
     status = uct_ep_create(&params, &route->ep);

@@ -72,7 +72,7 @@ uct_crypto_buf_t *uct_crypto_staging_alloc(uct_crypto_stream_t *stream, size_t l
     uct_crypto_inner_t *link = uct_crypto_inner(stream->link);
     int slot                 = -1;
 
-    if ((length > link->piece) && (length <= UCT_CRYPTO_SLOT_CAPACITY) &&
+    if ((length > link->super.piece) && (length <= UCT_CRYPTO_SLOT_CAPACITY) &&
         link->may_stage) {
         slot            = uct_crypto_staging_take(link, &link->tx);
         link->may_stage = (slot != UCT_CRYPTO_NO_POOL);
@@ -152,13 +152,19 @@ bool uct_crypto_staging_on_pool(uct_crypto_inner_stream_t *stream, uint8_t *data
                                 size_t length)
 {
     uct_crypto_inner_t *link = uct_crypto_inner(stream->super.link);
+    uint8_t rkey[link->rkey_length + 1];
     uint64_t address;
 
     if (!stream->super.authenticated || stream->pool_known ||
         (link->fetch_mode == UCT_CRYPTO_FETCH_NONE) ||
-        (length != sizeof(address) + link->rkey_length) ||
-        (uct_rkey_unpack(link->md->component, data + sizeof(address),
-                         &stream->pool_rkey) != UCS_OK)) {
+        (length != sizeof(address) + link->rkey_length)) {
+        return false;
+    }
+
+    /* That of posix ends in a path, which UCT reads up to a zero. */
+    memcpy(rkey, data + sizeof(address), link->rkey_length);
+    rkey[link->rkey_length] = '\0';
+    if (uct_rkey_unpack(link->md->component, rkey, &stream->pool_rkey) != UCS_OK) {
         return false;
     }
 
@@ -312,7 +318,7 @@ bool uct_crypto_staging_on_staged(uct_crypto_inner_stream_t *stream, uint8_t *da
     uct_crypto_inner_staged_t staged;
     uct_crypto_fetch_t *fetch;
 
-    if (!stream->pool_known || (stream->partial != NULL) ||
+    if (!stream->pool_known || (stream->super.partial != NULL) ||
         (length != sizeof(staged))) {
         return false;
     }

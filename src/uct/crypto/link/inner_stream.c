@@ -3,6 +3,7 @@
 #include "inner.h"
 
 #include <sys/random.h>
+#include <uct/crypto/crypto_log.h>
 
 typedef bool (*uct_crypto_inner_handler_t)(uct_crypto_inner_stream_t *stream,
                                            uint8_t *data, size_t length);
@@ -16,11 +17,22 @@ void uct_crypto_inner_end(uct_crypto_inner_stream_t *stream, ucs_status_t status
     }
 }
 
+/* Even turning a peer away takes memory here, and one that hears nothing waits for
+ * ever.
+ */
+static void uct_crypto_inner_must_answer(bool has_memory)
+{
+    if (!has_memory) {
+        uct_crypto_stop("out of memory, so a new peer cannot be answered");
+    }
+}
+
 /* A NULL buffer is a failed allocation. */
 void uct_crypto_inner_post(uct_crypto_inner_stream_t *stream,
                            uct_crypto_inner_kind_t kind, uct_crypto_buf_t *buf)
 {
     if (buf == NULL) {
+        uct_crypto_inner_must_answer(stream->super.authenticated);
         uct_crypto_inner_route_fail(stream->route, UCS_ERR_NO_MEMORY);
         return;
     }
@@ -70,15 +82,15 @@ void uct_crypto_inner_close(uct_crypto_stream_t *super, bool linger)
 
     /* END tells a peer that is still there of a failure. When one end of a pair is
      * destroyed, the other is usually gone too, and rc would retry for seconds. */
-    if (!linger && !stream->ended &&
+    if (!linger && !stream->peer_ended &&
         (!uct_crypto_inner_is_paired(link) || (stream->route->super.owner != NULL))) {
         uct_crypto_inner_signal(stream, UCT_CRYPTO_INNER_END, "", 0);
     }
 
     stream->ended = true;
     uct_crypto_staging_forget(stream);
-    if (stream->partial != NULL) {
-        uct_crypto_buf_put(stream->partial);
+    if (stream->super.partial != NULL) {
+        uct_crypto_buf_put(stream->super.partial);
     }
     uct_crypto_table_remove(&link->streams, stream->id, stream);
     link->closed_ids[link->num_closed++ % ucs_static_array_size(link->closed_ids)] =
@@ -141,6 +153,7 @@ static uct_crypto_inner_route_t *uct_crypto_inner_route_back(uct_crypto_inner_t 
     const uct_crypto_inner_open_t *open = (const void *)data;
     uct_crypto_inner_route_t *pair;
     uct_crypto_route_t *route;
+    ucs_status_t status;
 
     /* UCT reads addresses without being told their lengths, so pad them. */
     uint8_t device[UINT8_MAX] = {0}, address[UINT8_MAX] = {0};
@@ -161,9 +174,13 @@ static uct_crypto_inner_route_t *uct_crypto_inner_route_back(uct_crypto_inner_t 
     data += sizeof(*open);
     memcpy(device, data, open->device_length);
     memcpy(address, data + open->device_length, open->address_length);
-    if (!link->super.ops->is_reachable(&link->super, device, address) ||
-        (uct_crypto_inner_route_create(&link->super, device, address, 0, 0, &route) !=
-         UCS_OK)) {
+    if (!link->super.ops->is_reachable(&link->super, device, address)) {
+        return NULL;
+    }
+
+    status = uct_crypto_inner_route_create(&link->super, device, address, 0, 0, &route);
+    uct_crypto_inner_must_answer(status != UCS_ERR_NO_MEMORY);
+    if (status != UCS_OK) {
         return NULL;
     }
 
@@ -182,8 +199,8 @@ static void uct_crypto_inner_accept(uct_crypto_inner_t *link, uint64_t id,
     }
 
     stream = uct_crypto_inner_stream_new(route, id);
-    if ((stream != NULL) &&
-        !link->super.events->accepted(link->super.user, &stream->super,
+    uct_crypto_inner_must_answer(stream != NULL);
+    if (!link->super.events->accepted(link->super.user, &stream->super,
                                       uct_crypto_inner_is_paired(link) ? &route->super
                                                                        : NULL)) {
         uct_crypto_inner_close(&stream->super, false);
@@ -233,7 +250,7 @@ static void uct_crypto_inner_arrive_in_order(uct_crypto_inner_stream_t *stream,
 static bool uct_crypto_inner_on_data(uct_crypto_inner_stream_t *stream, uint8_t *data,
                                      size_t length)
 {
-    uct_crypto_buf_t *buf = stream->partial;
+    uct_crypto_buf_t *buf = stream->super.partial;
     size_t frame_length;
 
     if (buf == NULL) {
@@ -258,8 +275,8 @@ static bool uct_crypto_inner_on_data(uct_crypto_inner_stream_t *stream, uint8_t 
             uct_crypto_inner_end(stream, UCS_ERR_NO_MEMORY, "out of memory");
             return true;
         }
-        buf->capacity   = frame_length;
-        stream->partial = buf;
+        buf->capacity         = frame_length;
+        stream->super.partial = buf;
     }
 
     if (length > buf->capacity - buf->end) {
@@ -268,7 +285,7 @@ static bool uct_crypto_inner_on_data(uct_crypto_inner_stream_t *stream, uint8_t 
 
     uct_crypto_buf_append(buf, data, length);
     if (buf->end == buf->capacity) {
-        stream->partial = NULL;
+        stream->super.partial = NULL;
         uct_crypto_inner_arrive_in_order(stream, UCT_CRYPTO_INNER_DATA, buf->data,
                                          buf->end, buf);
         uct_crypto_buf_put(buf);
@@ -279,6 +296,7 @@ static bool uct_crypto_inner_on_data(uct_crypto_inner_stream_t *stream, uint8_t 
 static bool uct_crypto_inner_on_end(uct_crypto_inner_stream_t *stream, uint8_t *data,
                                     size_t length)
 {
+    stream->peer_ended = true;
     uct_crypto_inner_arrive_in_order(stream, UCT_CRYPTO_INNER_END, data, 0, NULL);
     return true;
 }

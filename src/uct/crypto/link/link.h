@@ -28,6 +28,7 @@ typedef struct {
     void *owner;
     bool authenticated; /* set by the owner; lifts the limit on frames */
     char peer[UCS_SOCKADDR_STRING_LEN]; /* for messages */
+    uct_crypto_buf_t *partial;          /* what has come of the next frame */
 } uct_crypto_stream_t;
 
 /* Calls from a link to its user, who may send from them but not close. */
@@ -45,7 +46,8 @@ typedef struct {
     void (*writable)(void *owner);
 
     /* No more frames will come. CONNECTION_RESET if the peer or the network
-     * ended the stream, INVALID_PARAM if it broke the framing. */
+     * ended the stream, INVALID_PARAM if it broke the framing, UNREACHABLE if there was
+     * no way to the peer's host. */
     void (*ended)(void *owner, ucs_status_t status, const char *cause);
 
     /* The link cannot accept a stream until another is closed. Returns whether one will
@@ -93,6 +95,9 @@ typedef struct {
      * follow, and BUSY if the caller has to ask again. */
     ucs_status_t (*flush)(uct_crypto_stream_t *stream);
 
+    /* Tells the link the peer's `piece`. */
+    void (*agree)(uct_crypto_stream_t *stream, size_t piece);
+
     /* Probes the peer. A failure comes through ended(). */
     void (*check)(uct_crypto_stream_t *stream);
 
@@ -107,6 +112,7 @@ struct uct_crypto_link {
     uct_crypto_buffers_t *buffers;
     int event_fd;
     bool says_goodbye; /* it is safe, and of use, to send to a peer that may be gone */
+    size_t piece;      /* of a frame, in one message of the link; 0 if it has none */
     size_t fragment;   /* the best amount of bulk data per frame */
     size_t small_fragment; /* the same for a receiver that waits; at most 64 KiB */
 

@@ -4,6 +4,7 @@
 #define UCT_CRYPTO_SOCK_H_
 
 #include "link.h"
+#include "pulse.h"
 
 #include <ifaddrs.h>
 #include <pthread.h>
@@ -21,7 +22,6 @@ typedef struct {
     uct_crypto_link_t super;
     ucs_sys_event_set_t *event_set;
     uct_crypto_socket_t listener;
-    int spare_fd; /* given up to turn a caller away when there is no other */
     struct sockaddr_storage address;
     struct ifaddrs *host_addresses;
     uct_tcp_iface_config_t *config;   /* the user's UCX_TCP_* settings */
@@ -32,9 +32,11 @@ typedef struct {
     ucs_list_link_t lingering;
 
     /* The lock covers the rest, and each stream's backlog and error, against the
-     * timer's thread. Only the iface's thread adds or removes anything. */
+     * timers' thread. Only the iface's thread adds or removes frames. */
     pthread_mutex_t lock;
     ucs_list_link_t waiting; /* streams with a backlog */
+    ucs_list_link_t watched; /* streams with data that may not have arrived */
+    int watch_fd;
     int timer_fd;
     ucs_time_t timer_start;
     unsigned timer_usec;  /* 0 while the timer is not running */
@@ -45,7 +47,6 @@ typedef struct {
 struct uct_crypto_sock_stream {
     uct_crypto_stream_t super;
     uct_crypto_socket_t socket;
-    uct_crypto_buf_t *partial; /* the start of the next frame */
     bool ended;
     bool full;   /* the kernel takes no more, so we wait for EVWRITE */
     bool broken; /* sending failed; receiving will report it */
@@ -54,6 +55,8 @@ struct uct_crypto_sock_stream {
     ucs_queue_head_t backlog;
     size_t backlog_length;
     ucs_list_link_t waiting;
+    ucs_list_link_t watched;
+    uct_crypto_pulse_t pulse;
     ucs_list_link_t lingering;
 
     struct {
@@ -88,6 +91,14 @@ uct_crypto_sockaddr_length(const struct sockaddr_storage *address)
                                            : sizeof(struct sockaddr_in6);
 }
 
+/* With the lock held. The reader reports the error, after what has already arrived:
+ * that may include the peer's orderly close. */
+static inline void uct_crypto_sock_break(uct_crypto_sock_stream_t *stream, int error)
+{
+    stream->error = error;
+    shutdown(stream->socket.fd, SHUT_RDWR);
+}
+
 /* sock_socket.c. Failures return false and set errno. */
 bool uct_crypto_socket_listen(uct_crypto_sock_t *link);
 bool uct_crypto_socket_connect(uct_crypto_sock_t *link,
@@ -111,9 +122,13 @@ ucs_status_t uct_crypto_sock_route_create(uct_crypto_link_t *link, const void *d
                                           const void *address, unsigned path_index,
                                           uint64_t id, uct_crypto_route_t **route_p);
 
+/* sock_timers.c. Hold the lock to watch a stream. */
+ucs_status_t uct_crypto_sock_timers_init(uct_crypto_sock_t *link);
+void uct_crypto_sock_timers_cleanup(uct_crypto_sock_t *link);
+void uct_crypto_sock_watch(uct_crypto_sock_t *link, uct_crypto_sock_stream_t *stream);
+
 /* sock_send.c */
-ucs_status_t uct_crypto_sock_timer_init(uct_crypto_sock_t *link);
-void uct_crypto_sock_timer_cleanup(uct_crypto_sock_t *link);
+void uct_crypto_sock_timer_fire(int fd, ucs_event_set_types_t events, void *arg);
 void uct_crypto_sock_send(uct_crypto_stream_t *stream, uct_crypto_buf_t *buf);
 void uct_crypto_sock_write(uct_crypto_sock_stream_t *stream);
 void uct_crypto_sock_write_held(uct_crypto_sock_t *link);

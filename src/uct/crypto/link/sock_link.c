@@ -4,7 +4,6 @@
 
 #include <linux/sockios.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 
 /* Fits one of the packets in which Linux hands TCP data to a device. */
 #define UCT_CRYPTO_SOCK_PACKET (60 * UCS_KBYTE)
@@ -31,6 +30,7 @@ static uct_crypto_sock_stream_t *uct_crypto_sock_stream_new(uct_crypto_sock_t *l
         stream->super.link = &link->super;
         ucs_queue_head_init(&stream->backlog);
         ucs_list_head_init(&stream->waiting);
+        ucs_list_head_init(&stream->watched);
         ucs_list_head_init(&stream->lingering);
     }
     return stream;
@@ -39,8 +39,8 @@ static uct_crypto_sock_stream_t *uct_crypto_sock_stream_new(uct_crypto_sock_t *l
 static void uct_crypto_sock_stream_free(uct_crypto_sock_stream_t *stream)
 {
     uct_crypto_sock_drop_backlog(stream);
-    if (stream->partial != NULL) {
-        uct_crypto_buf_put(stream->partial);
+    if (stream->super.partial != NULL) {
+        uct_crypto_buf_put(stream->super.partial);
     }
     ucs_list_del(&stream->lingering);
     uct_crypto_socket_close(&stream->socket);
@@ -217,6 +217,10 @@ static ucs_status_t uct_crypto_sock_flush(uct_crypto_stream_t *super)
     return uct_crypto_sock_ready(super) ? UCS_OK : UCS_INPROGRESS;
 }
 
+static void uct_crypto_sock_agree(uct_crypto_stream_t *stream, size_t piece)
+{
+}
+
 /* TCP's keepalive probes the peer. */
 static void uct_crypto_sock_check(uct_crypto_stream_t *stream)
 {
@@ -275,9 +279,8 @@ static void uct_crypto_sock_destroy(uct_crypto_link_t *super)
     uct_crypto_sock_t *link = uct_crypto_sock(super);
 
     uct_crypto_socket_close(&link->listener);
-    ucs_close_fd(&link->spare_fd);
     uct_crypto_sock_linger(link);
-    uct_crypto_sock_timer_cleanup(link);
+    uct_crypto_sock_timers_cleanup(link);
     ucs_event_set_cleanup(link->event_set);
     freeifaddrs(link->host_addresses);
     uct_config_release(link->config);
@@ -299,6 +302,7 @@ static const uct_crypto_link_ops_t uct_crypto_sock_ops = {
         .send               = uct_crypto_sock_send,
         .sent               = uct_crypto_sock_sent,
         .flush              = uct_crypto_sock_flush,
+        .agree              = uct_crypto_sock_agree,
         .check              = uct_crypto_sock_check,
         .close              = uct_crypto_sock_close,
 };
@@ -360,7 +364,7 @@ static ucs_status_t uct_crypto_sock_start(uct_crypto_sock_t *link, const char *d
                                    link);
     }
     if (status == UCS_OK) {
-        status = uct_crypto_sock_timer_init(link);
+        status = uct_crypto_sock_timers_init(link);
     }
     if (status == UCS_OK) {
         return UCS_OK;
@@ -392,6 +396,7 @@ ucs_status_t uct_crypto_sock_open(const uct_crypto_link_params_t *params,
                                           .small_fragment = UCT_CRYPTO_SOCK_PACKET},
                                 .lock  = PTHREAD_MUTEX_INITIALIZER};
     ucs_list_head_init(&link->waiting);
+    ucs_list_head_init(&link->watched);
     ucs_list_head_init(&link->lingering);
 
     status = uct_md_iface_config_read(params->md, params->tl->name, NULL, NULL,
@@ -410,8 +415,7 @@ ucs_status_t uct_crypto_sock_open(const uct_crypto_link_params_t *params,
         status = uct_crypto_sock_start(link, device, params->wake_fd);
     }
     if (status == UCS_OK) {
-        link->spare_fd = eventfd(0, EFD_CLOEXEC);
-        *link_p        = &link->super;
+        *link_p = &link->super;
         return UCS_OK;
     }
 

@@ -30,7 +30,8 @@ static void uct_crypto_sock_lost(uct_crypto_sock_stream_t *stream, int error)
     uct_crypto_sock_end(stream,
                         ((error == 0) || (error == EPIPE) || (error == ECONNRESET))
                                 ? UCS_ERR_CONNECTION_RESET
-                                : UCS_ERR_ENDPOINT_TIMEOUT,
+                        : (error == EHOSTUNREACH) ? UCS_ERR_UNREACHABLE
+                                                  : UCS_ERR_ENDPOINT_TIMEOUT,
                         uct_crypto_socket_explain(error));
 }
 
@@ -55,21 +56,23 @@ static void uct_crypto_sock_keep_partial(uct_crypto_sock_stream_t *stream,
     size_t length   = uct_crypto_buf_length(buf);
 
     if (length == 0) {
-        stream->partial = NULL;
+        stream->super.partial = NULL;
     } else if ((buf->refcount == 1) && (buf->capacity >= capacity)) {
         if (buf->start > 0) {
             memmove(buf->data, buf->data + buf->start, length);
             buf->start = 0;
             buf->end   = length;
         }
-        stream->partial = buf;
+        stream->super.partial = buf;
         return;
     } else {
-        stream->partial = uct_crypto_buf_get(stream->super.link->buffers, capacity);
-        if (stream->partial == NULL) {
+        stream->super.partial = uct_crypto_buf_get(stream->super.link->buffers,
+                                                   capacity);
+        if (stream->super.partial == NULL) {
             uct_crypto_sock_end(stream, UCS_ERR_NO_MEMORY, "out of memory");
         } else {
-            uct_crypto_buf_append(stream->partial, buf->data + buf->start, length);
+            uct_crypto_buf_append(stream->super.partial, buf->data + buf->start,
+                                  length);
         }
     }
     uct_crypto_buf_put(buf);
@@ -100,7 +103,7 @@ static void uct_crypto_sock_deliver(uct_crypto_sock_stream_t *stream,
 
 bool uct_crypto_sock_recv(uct_crypto_sock_stream_t *stream)
 {
-    uct_crypto_buf_t *buf = stream->partial;
+    uct_crypto_buf_t *buf = stream->super.partial;
     size_t limit;
     ssize_t count;
 

@@ -10,7 +10,6 @@
 #include "sock.h"
 
 #include <sys/timerfd.h>
-#include <ucs/async/async_fwd.h>
 
 /* A burst: sends with no progress between them, and less than this gap. */
 #define UCT_CRYPTO_SOCK_BURST_GAP_USEC 30
@@ -55,10 +54,7 @@ static bool uct_crypto_sock_offer(uct_crypto_sock_stream_t *stream)
                     : sendmsg(stream->socket.fd, &msg, MSG_NOSIGNAL);
     if (taken < 0) {
         if ((errno != EAGAIN) && (errno != EINTR)) {
-            /* The reader reports it, after what has already arrived: that may
-             * include the peer's orderly close. */
-            stream->error = errno;
-            shutdown(stream->socket.fd, SHUT_RDWR);
+            uct_crypto_sock_break(stream, errno);
         }
         return false;
     }
@@ -131,7 +127,7 @@ static void uct_crypto_sock_timer_release(uct_crypto_sock_t *link,
 }
 
 /* Runs on UCX's async thread. */
-static void uct_crypto_sock_timer_fire(int fd, ucs_event_set_types_t events, void *arg)
+void uct_crypto_sock_timer_fire(int fd, ucs_event_set_types_t events, void *arg)
 {
     uct_crypto_sock_t *link = arg;
     uct_crypto_sock_stream_t *stream;
@@ -148,33 +144,6 @@ static void uct_crypto_sock_timer_fire(int fd, ucs_event_set_types_t events, voi
     }
     uct_crypto_sock_timer_set(link, next_usec); /* also clears the event */
     pthread_mutex_unlock(&link->lock);
-}
-
-ucs_status_t uct_crypto_sock_timer_init(uct_crypto_sock_t *link)
-{
-    ucs_status_t status;
-
-    link->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    if (link->timer_fd < 0) {
-        ucs_error("crypto: cannot create a timer: %s",
-                  uct_crypto_socket_explain(errno));
-        return UCS_ERR_IO_ERROR;
-    }
-
-    /* With no async context, the handler does not wait for the worker's lock. */
-    status = ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_MUTEX, link->timer_fd,
-                                         UCS_EVENT_SET_EVREAD,
-                                         uct_crypto_sock_timer_fire, link, NULL);
-    if (status != UCS_OK) {
-        close(link->timer_fd);
-    }
-    return status;
-}
-
-void uct_crypto_sock_timer_cleanup(uct_crypto_sock_t *link)
-{
-    ucs_async_remove_handler(link->timer_fd, 1);
-    close(link->timer_fd);
 }
 
 static void uct_crypto_sock_set_full(uct_crypto_sock_stream_t *stream, bool full)
@@ -242,6 +211,7 @@ void uct_crypto_sock_drop_backlog(uct_crypto_sock_stream_t *stream)
 
     pthread_mutex_lock(&link->lock);
     uct_crypto_list_leave(&stream->waiting);
+    uct_crypto_list_leave(&stream->watched);
     pthread_mutex_unlock(&link->lock);
     uct_crypto_buf_drop_all(&stream->backlog);
 }
@@ -310,6 +280,9 @@ void uct_crypto_sock_send(uct_crypto_stream_t *super, uct_crypto_buf_t *buf)
 
     pthread_mutex_lock(&link->lock);
     uct_crypto_sock_enqueue(link, stream, buf);
+    if (ucs_unlikely(ucs_list_is_empty(&stream->watched))) {
+        uct_crypto_sock_watch(link, stream);
+    }
     if (stream->full) {
         uct_crypto_sock_timer_need(link, UCT_CRYPTO_SOCK_RETRY_USEC);
     } else if (stream->backlog_length < limit) {

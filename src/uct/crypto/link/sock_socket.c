@@ -14,6 +14,9 @@
 static pthread_mutex_t uct_crypto_sockets_mutex = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(uct_crypto_sockets);
 
+/* Given up to turn a caller away when there is no other. */
+static int uct_crypto_spare_fd = -1;
+
 static void uct_crypto_sockets_lock(void)
 {
     pthread_mutex_lock(&uct_crypto_sockets_mutex);
@@ -147,6 +150,12 @@ bool uct_crypto_socket_listen(uct_crypto_sock_t *link)
     const ucs_range_spec_t *range = &link->config->port_range;
     unsigned count                = range->last - range->first + 1;
 
+    uct_crypto_sockets_lock();
+    if (uct_crypto_spare_fd < 0) {
+        uct_crypto_spare_fd = eventfd(0, EFD_CLOEXEC);
+    }
+    uct_crypto_sockets_unlock();
+
     /* Ranks start at different ports, so that few of them collide. */
     errno = EADDRINUSE;
     for (unsigned i = 0; (i < count) && (errno == EADDRINUSE); ++i) {
@@ -190,10 +199,12 @@ void uct_crypto_socket_turn_away(uct_crypto_sock_t *link)
 {
     int fd;
 
-    ucs_close_fd(&link->spare_fd);
+    uct_crypto_sockets_lock();
+    ucs_close_fd(&uct_crypto_spare_fd);
     fd = accept4(link->listener.fd, NULL, NULL, UCT_CRYPTO_SOCKET_FLAGS);
     ucs_close_fd(&fd);
-    link->spare_fd = eventfd(0, EFD_CLOEXEC);
+    uct_crypto_spare_fd = eventfd(0, EFD_CLOEXEC);
+    uct_crypto_sockets_unlock();
 }
 
 const char *uct_crypto_socket_explain(int error)

@@ -1,11 +1,12 @@
 #include "pipe.h"
 
 #include <sched.h>
+#include <uct/crypto/aead/secret.h>
 
 /* Handing a message to a worker costs about what sealing this much does. */
 #define UCT_CRYPTO_OFFLOAD_MIN (32 * UCS_KBYTE)
 
-/* A record that waits for a worker, or for the records before it. */
+/* A record that waits for a worker, or for the records before it. It holds a key. */
 typedef struct {
     ucs_queue_elem_t queue;
     uct_crypto_buf_t *frame;   /* may be NULL once opened */
@@ -16,7 +17,8 @@ typedef struct {
 
 static const char uct_crypto_no_memory[] = "out of memory";
 static const char uct_crypto_no_cipher[] =
-        "a message could not be sealed. Check that its buffer is not NULL";
+        "a message could not be sealed. Check that its buffer is not NULL, and that "
+        "the host has memory left";
 static const char uct_crypto_bad_record[] =
         "a record failed authentication, so the data was damaged or forged on "
         "the way. Check the network between the hosts";
@@ -27,13 +29,6 @@ ucs_status_t uct_crypto_pipeline_init(uct_crypto_pipeline_t *pipeline,
     ucs_status_t status = uct_crypto_buffers_init(&pipeline->buffers);
 
     if (status != UCS_OK) {
-        return status;
-    }
-
-    status = uct_crypto_mpool_init(&pipeline->tasks, sizeof(uct_crypto_task_t), 16,
-                                   "crypto_tasks");
-    if (status != UCS_OK) {
-        uct_crypto_buffers_cleanup(&pipeline->buffers);
         return status;
     }
 
@@ -49,7 +44,6 @@ void uct_crypto_pipeline_cleanup(uct_crypto_pipeline_t *pipeline)
 {
     uct_crypto_pool_leave();
     uct_crypto_runner_reset(&pipeline->runner);
-    ucs_mpool_cleanup(&pipeline->tasks, 1);
     uct_crypto_buffers_cleanup(&pipeline->buffers);
 }
 
@@ -93,6 +87,7 @@ static void uct_crypto_pipe_post(uct_crypto_pipe_t *pipe, uct_crypto_buf_t *fram
 
     frame->end = length + UCT_CRYPTO_RECORD_OVERHEAD;
     pipe->pipeline->counters.sealed += length;
+    ++pipe->pipeline->counters.records_sealed;
     pipe->stream->link->ops->send(pipe->stream, frame);
 }
 
@@ -106,6 +101,7 @@ static void uct_crypto_pipe_deliver(uct_crypto_pipe_t *pipe, uint8_t *message,
 
     if (pipe->failure == NULL) {
         pipe->pipeline->counters.opened += length;
+        ++pipe->pipeline->counters.records_opened;
         pipe->pipeline->deliver(pipe, message, length);
     }
 }
@@ -137,7 +133,7 @@ static bool uct_crypto_pipe_retire(uct_crypto_pipe_t *pipe, uct_crypto_lane_t *l
         uct_crypto_pipe_deliver(pipe, task->job.message, task->job.length, ok);
         uct_crypto_buf_put(task->message);
     }
-    ucs_mpool_put(task);
+    uct_crypto_secret_free(task, sizeof(*task));
     return true;
 }
 
@@ -174,7 +170,7 @@ static uct_crypto_task_t *uct_crypto_pipe_add_task(uct_crypto_pipe_t *pipe,
                                                    uct_crypto_buf_t *message,
                                                    size_t length)
 {
-    uct_crypto_task_t *task = ucs_mpool_get(&pipe->pipeline->tasks);
+    uct_crypto_task_t *task = uct_crypto_secret_alloc(sizeof(*task));
 
     if (task == NULL) {
         uct_crypto_pipe_fail(pipe, uct_crypto_no_memory);
@@ -196,7 +192,7 @@ static void uct_crypto_task_submit(uct_crypto_task_t *task,
                                    uint8_t *frame)
 {
     task->job.frame = frame;
-    memcpy(task->job.key, flow->epoch.key, sizeof(task->job.key));
+    memcpy(task->job.key, flow->keys->epoch.key, sizeof(task->job.key));
     memcpy(task->job.nonce, nonce, sizeof(task->job.nonce));
     uct_crypto_pool_submit(&task->job);
 }

@@ -23,7 +23,11 @@ typedef struct uct_crypto_pipe uct_crypto_pipe_t;
 typedef struct {
     uint64_t sealed; /* bytes of messages */
     uint64_t opened;
+    uint64_t records_sealed;
+    uint64_t records_opened;
     uint64_t peers;
+    uint64_t handshakes;
+    uint64_t rekeys;
     uint64_t rejected; /* records and handshakes */
 } uct_crypto_counters_t;
 
@@ -34,7 +38,6 @@ typedef struct {
     uct_crypto_buffers_t buffers;
     uct_crypto_counters_t counters;
     uct_crypto_runner_t runner;
-    ucs_mpool_t tasks;
     size_t offload_min; /* shorter messages stay on the calling thread */
     unsigned window;    /* tasks per pipe and direction */
 } uct_crypto_pipeline_t;

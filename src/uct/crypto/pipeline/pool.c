@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <string.h>
 #include <time.h>
+#include <uct/crypto/aead/secret.h>
 
 /* A worker looks for its next job this long before it sleeps: a wake-up costs
  * about as much as sealing a fragment. */
@@ -45,8 +46,9 @@ static void __attribute__((constructor)) uct_crypto_pool_init(void)
 void uct_crypto_runner_reset(uct_crypto_runner_t *runner)
 {
     runner->suite->aead->destroy(runner->ctx);
+    uct_crypto_secret_free(runner->key, UCT_CRYPTO_MAX_KEY_LEN);
     runner->ctx = NULL;
-    OPENSSL_cleanse(runner->key, sizeof(runner->key));
+    runner->key = NULL;
 }
 
 static bool uct_crypto_runner_use_key(uct_crypto_runner_t *runner, const uint8_t *key)
@@ -55,15 +57,17 @@ static bool uct_crypto_runner_use_key(uct_crypto_runner_t *runner, const uint8_t
 
     if (runner->ctx == NULL) {
         runner->ctx = aead->create(runner->suite->cipher);
-    } else if (CRYPTO_memcmp(runner->key, key, sizeof(runner->key)) == 0) {
+        runner->key = uct_crypto_secret_alloc(UCT_CRYPTO_MAX_KEY_LEN);
+    } else if (CRYPTO_memcmp(runner->key, key, UCT_CRYPTO_MAX_KEY_LEN) == 0) {
         return true;
     }
 
-    if ((runner->ctx == NULL) || !aead->set_key(runner->ctx, key)) {
+    if ((runner->ctx == NULL) || (runner->key == NULL) ||
+        !aead->set_key(runner->ctx, key)) {
         uct_crypto_runner_reset(runner);
         return false;
     }
-    memcpy(runner->key, key, sizeof(runner->key));
+    memcpy(runner->key, key, UCT_CRYPTO_MAX_KEY_LEN);
     return true;
 }
 

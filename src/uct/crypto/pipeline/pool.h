@@ -38,7 +38,7 @@ typedef struct uct_crypto_job {
 typedef struct {
     const uct_crypto_suite_t *suite;
     void *ctx;
-    uint8_t key[UCT_CRYPTO_MAX_KEY_LEN];
+    uint8_t *key;
 } uct_crypto_runner_t;
 
 /* Wipes the key. The runner stays usable. */
