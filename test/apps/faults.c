@@ -5,10 +5,12 @@
 
 #include "faults.h"
 
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <openssl/ssl.h>
-#include <stdio.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 EXPORT int fstatfs(int fd, struct statfs *buf)
 {
@@ -47,10 +49,12 @@ EXPORT int SSL_export_keying_material(SSL *s, unsigned char *out, size_t olen,
                                                   contextlen, use_context);
 
     if (fault_is("reveal") && SSL_is_server(s)) {
-        FILE *file = fopen("secrets", "a");
+        int fd = open("secrets", O_WRONLY | O_CREAT | O_APPEND, S_IRWXU);
 
-        fwrite(out, 1, olen, file);
-        fclose(file);
+        /* Not through stdio, which would keep a copy. */
+        if ((write(fd, out, olen) < 0) || (close(fd) != 0)) {
+            abort();
+        }
     }
     return result;
 }

@@ -190,6 +190,49 @@ static void until_stopped(size_t size)
     }
 }
 
+/* Connects only when the file "go" appears. */
+static void late(size_t size)
+{
+    int flag;
+
+    printf("started\n");
+    fflush(stdout);
+    while (access("go", F_OK) != 0) {
+        MPI_Iprobe(peer, 0, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
+    }
+    until_stopped(size);
+}
+
+/* Until "stop" too, with collectives and ever other sizes. */
+static void mixed(size_t size)
+{
+    int stop = 0;
+
+    say_connected(size);
+    for (size_t round = 0; !stop; ++round) {
+        size_t next = ((round * 2654435761U) % size) >> (round % 16);
+
+        point_to_point(next);
+        collectives(next);
+        stop = (access("stop", F_OK) == 0);
+        MPI_Bcast(&stop, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+}
+
+/* Rank 0 sends for ever, and waits for nothing. */
+static void flood(size_t size)
+{
+    char *buffer = marked(size, 0);
+
+    for (say_connected(size); rank == 0;) {
+        MPI_Send(buffer, (int)size, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+        usleep(1);
+    }
+    for (;;) {
+        MPI_Recv(buffer, (int)size, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
 /* Rank 1 sends a burst, then makes no MPI call until rank 0 has all of it. */
 static void burst(size_t size)
 {
@@ -241,17 +284,13 @@ static void spawn(size_t size)
 }
 
 static const scenario_t scenarios[] = {
-        {"p2p", point_to_point, 1},
-        {"coll", collectives, 1},
-        {"rma", one_sided, 1},
-        {"alltoall", all_to_all},
-        {"one-way", one_way},
-        {"wait", wait_for_ever},
-        {"loop", until_stopped},
-        {"burst", burst},
-        {"fork", with_children},
-        {"spawn", spawn},
-        {NULL},
+        {"p2p", point_to_point, 1}, {"coll", collectives, 1},
+        {"rma", one_sided, 1},      {"alltoall", all_to_all},
+        {"one-way", one_way},       {"wait", wait_for_ever},
+        {"loop", until_stopped},    {"mixed", mixed},
+        {"flood", flood},           {"late", late},
+        {"burst", burst},           {"fork", with_children},
+        {"spawn", spawn},           {NULL},
 };
 
 int main(int argc, char **argv)

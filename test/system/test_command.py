@@ -97,6 +97,17 @@ def test_key_files_as_people_save_them(key, text):
     check_starts()
 
 
+def test_key_from_openssl(home):
+    setting = env(UCX_CRYPTO_KEY_FILE="key")
+    run("sh", "-c", "umask 077; openssl rand -hex 32 > key").check()
+    check_starts(*setting)
+
+    run("sh", "-c", "rm key; umask 022; openssl rand -hex 32 > key").check()
+    check_refuses(setting, "chmod 600")
+    run("chmod", 600, "key").check()
+    check_starts(*setting)
+
+
 def test_key_as_a_kubernetes_secret(key, home):
     key.rename(home / "data")
     (home / "data").chmod(0o440)
@@ -161,6 +172,14 @@ def test_settings_as_people_type_them(key):
         ("REKEY=128g", "from 1m to 64g"),
         ("REKEY=inf", "from 1m to 64g"),
         ("STAGING_SLOTS=0", "1 to 32"),
+        ("ON_ERROR=ignore", "auto|abort|report"),
+        ("AUDIT=xml", "off, syslog, text, json"),
+        ("AUDIT=json:/nowhere/log", "that every rank can write"),
+        (
+            "KEYFILE=key",
+            "KEYFILE is not a setting. After UCX_CRYPTO_, write one of: KEY_",
+        ),
+        ("cipher=aes128gcm", "is not a setting"),
         ("TLS=socket", "'socket', which is not a transport"),
     ],
 )

@@ -49,6 +49,7 @@ def test_key_on_a_network_file_system(cluster):
     ("setting", "phrase"),
     [
         ("UCX_CRYPTO_KEY_FILE=other", "different key. Put the same key file"),
+        ("UCX_CRYPTO_REKEY=1m", "another interval. Give UCX_CRYPTO_REKEY"),
         ("UCX_CRYPTO_CIPHER=aes128gcm", "another cipher. Give UCX_CRYPTO_CIPHER"),
     ],
 )
@@ -56,6 +57,20 @@ def test_hosts_differ(cluster, link, setting, phrase):
     run(TOOL, "keygen", "other").check()
     command = [*env(UCX_CRYPTO_TLS=link), *ENCRYPTED, *SEND]
     check_stops(cluster, command, phrase, second=["env", setting, *command])
+
+
+@pytest.mark.parametrize("link", ["sock", "tcp"])
+def test_hosts_agree_on_segments_and_threads(cluster, link):
+    command = [*env(UCX_CRYPTO_TLS=link), *ENCRYPTED, APP, "p2p", MIB]
+    other = env(UCX_TCP_TX_SEG_SIZE="256k", UCX_TCP_RX_SEG_SIZE="256k")
+    other += ["UCX_CRYPTO_THREADS=2", "UCX_CRYPTO_LIB=openssl"]
+    result = cluster.job(*command, second=[*other, *command])
+    result.check_clean().check_wire(readable=False)
+
+
+def test_misspelt_setting(cluster):
+    command = [*env(UCX_CRYPTO_CYPHER="aes128gcm"), *ENCRYPTED, *SEND]
+    check_stops(cluster, command, "UCX_CRYPTO_CYPHER is not a setting", " CIPHER ")
 
 
 def test_different_keys_without_mpi(cluster):

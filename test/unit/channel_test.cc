@@ -1,97 +1,13 @@
 // The handshake and the records, with no UCX and no network.
 
-#include "common.h"
+#include "side.h"
 
 #include <functional>
 #include <set>
 #include <sys/wait.h>
 
-extern "C" {
-#include <uct/crypto/channel/handshake.h>
-}
-
 namespace
 {
-
-constexpr uint64_t initiator_id = 0x1111, acceptor_id = 0x2222;
-
-struct Settings {
-    uint64_t key_seed          = 1;
-    uct_crypto_cipher_t cipher = UCT_CRYPTO_AES256GCM;
-    unsigned rekey_log2        = UCT_CRYPTO_MIN_REKEY_LOG2;
-    uct_crypto_lib_id_t lib    = UCT_CRYPTO_LIB_AUTO;
-    uint64_t target            = acceptor_id;
-};
-
-struct Side {
-    Side(bool is_initiator, const Settings &settings = {})
-        : key(random_bytes(UCT_CRYPTO_PSK_LEN, settings.key_seed)),
-          suite{uct_crypto_aead_find(settings.lib), settings.cipher,
-                settings.rekey_log2},
-          credentials(uct_crypto_credentials_create(key.data(), &suite)),
-          handshake(is_initiator
-                            ? uct_crypto_handshake_initiate(credentials, initiator_id,
-                                                            settings.target)
-                            : uct_crypto_handshake_accept(credentials, acceptor_id))
-    {
-    }
-
-    Side(const Side &)            = delete;
-    Side &operator=(const Side &) = delete;
-
-    ~Side()
-    {
-        uct_crypto_flow_cleanup(&tx);
-        uct_crypto_flow_cleanup(&rx);
-        uct_crypto_handshake_destroy(handshake);
-        uct_crypto_credentials_destroy(credentials);
-    }
-
-    Bytes step(const Bytes &frame)
-    {
-        status = uct_crypto_handshake_step(handshake,
-                                           frame.empty() ? nullptr : frame.data(),
-                                           frame.size(), &tx, &rx, &output);
-        return {output.frame, output.frame + output.length};
-    }
-
-    Bytes seal(Bytes message)
-    {
-        Bytes frame(message.size() + UCT_CRYPTO_RECORD_OVERHEAD);
-        iovec piece = {message.data(), message.size()};
-        uint8_t nonce[UCT_CRYPTO_NONCE_LEN];
-
-        EXPECT_TRUE(uct_crypto_flow_claim(&tx, message.size(), nonce) &&
-                    uct_crypto_record_seal(suite.aead, tx.ctx, nonce, &piece, 1,
-                                           message.size(), frame.data()));
-        return frame;
-    }
-
-    // Empty if the record is rejected.
-    Bytes open(const Bytes &frame)
-    {
-        Bytes message(frame.size() - UCT_CRYPTO_RECORD_OVERHEAD);
-        uint8_t nonce[UCT_CRYPTO_NONCE_LEN];
-        bool ok = uct_crypto_flow_claim(&rx, message.size(), nonce) &&
-                  uct_crypto_record_open(suite.aead, rx.ctx, nonce, frame.data(),
-                                         message.size(), message.data());
-
-        return ok ? message : Bytes();
-    }
-
-    bool done() const
-    {
-        return status == UCT_CRYPTO_HANDSHAKE_DONE;
-    }
-
-    Bytes key;
-    uct_crypto_suite_t suite;
-    uct_crypto_credentials_t *credentials;
-    uct_crypto_handshake_t *handshake;
-    uct_crypto_handshake_status_t status = UCT_CRYPTO_HANDSHAKE_MORE;
-    uct_crypto_handshake_output_t output = {};
-    uct_crypto_flow_t tx = {}, rx = {};
-};
 
 // Runs a handshake, and returns its frames as they were sent.
 std::vector<Bytes> shake(Side &initiator, Side &acceptor,
@@ -149,7 +65,8 @@ TEST_F(Channel, NeverRepeatsAKeyAndNonceOrOverusesAKey)
 
         ASSERT_EQ(to.open(from.seal(text)), text) << round;
 
-        Bytes key(from.tx.epoch.key, from.tx.epoch.key + UCT_CRYPTO_MAX_KEY_LEN);
+        Bytes key(from.tx.keys->epoch.key,
+                  from.tx.keys->epoch.key + UCT_CRYPTO_MAX_KEY_LEN);
         ASSERT_TRUE(used.emplace(key, from.tx.counter).second);
         blocks_by_key[key] += 1 + ((text.size() + 15) / 16);
         ASSERT_LE(blocks_by_key[key] * 16, 1U << UCT_CRYPTO_MIN_REKEY_LOG2);
@@ -221,16 +138,19 @@ TEST_F(Channel, GivesAReplayedHandshakeNoKeys)
 
 TEST_F(Channel, GivesAForkedChildNoNonce)
 {
-    uint8_t nonce[UCT_CRYPTO_NONCE_LEN];
-    pid_t child = fork();
-    int status  = -1;
+    // The second runs no fork handlers.
+    for (pid_t (*split)() : {fork, _Fork}) {
+        uint8_t nonce[UCT_CRYPTO_NONCE_LEN];
+        pid_t child = split();
+        int status  = -1;
 
-    if (child == 0) {
-        _exit(uct_crypto_flow_claim(&initiator.tx, 1, nonce) ||
-              uct_crypto_flow_claim(&initiator.rx, 1, nonce));
+        if (child == 0) {
+            _exit(uct_crypto_flow_claim(&initiator.tx, 1, nonce) ||
+                  uct_crypto_flow_claim(&initiator.rx, 1, nonce));
+        }
+        waitpid(child, &status, 0);
+        EXPECT_EQ(status, 0);
     }
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
     EXPECT_EQ(acceptor.open(initiator.seal(message)), message);
 }
 
@@ -260,7 +180,7 @@ TEST_F(Channel, FailsOrAgreesWhicheverHandshakeByteIsChanged)
 TEST(Handshake, NamesWhatDiffers)
 {
     const std::pair<std::function<void(Settings &)>, const char *> cases[] = {
-            {[](Settings &s) { s.key_seed = 2; }, "different key"},
+            {[](Settings &s) { s.key_byte = 2; }, "different key"},
             {[](Settings &s) { s.cipher = UCT_CRYPTO_AES128GCM; }, "UCX_CRYPTO_CIPHER"},
             {[](Settings &s) { s.rekey_log2 = 30; }, "UCX_CRYPTO_REKEY"},
             {[](Settings &s) { s.target = 0x3333; }, "another process"}};

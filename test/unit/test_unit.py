@@ -1,5 +1,6 @@
 """Runs the GoogleTest programs, under each sanitizer and with each link."""
 
+import re
 from pathlib import Path
 
 import cryptography_vectors
@@ -72,3 +73,12 @@ def test_scale(key):
     }
     result = run_unit_tests(list, "main", program="scale", **settings)
     assert "out of file descriptors" in result.output and "ulimit -n" in result.output
+
+
+@pytest.mark.parametrize("link", ["sock", "posix"])
+@pytest.mark.parametrize(("build", "cases"), [("main", 10000), ("address", 700)])
+def test_tampering(key, build, link, cases):
+    settings = {"UCX_CRYPTO_TLS": link, "TEST_DEVICE": DEVICES[link]}
+    settings |= {"UCX_CRYPTO_ON_ERROR": "report", "UCX_LOG_LEVEL": "fatal"}
+    result = run_unit_tests(list, build, program="tamper", TEST_CASES=cases, **settings)
+    assert sum(map(int, re.findall(r"cases: (\d+)", result.output))) > cases + 2000
