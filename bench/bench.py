@@ -55,6 +55,7 @@ def measure(suite: Suite, site: Site, effort: Effort) -> Times:
     """After the first rounds, only the cases with an undecided target go on."""
     times: Times = defaultdict(lambda: defaultdict(list))
     cases, rounds, deadline = suite.cases, 0, time.monotonic() + effort.patience
+    site = site.three() if suite.three_hosts else site
     with site.shaped(suite.gigabits):
         while cases and (rounds < MIN_ROUNDS or time.monotonic() < deadline):
             rounds += 1

@@ -82,6 +82,8 @@ class Mpi(Contender):
     pinned: bool = True
     per_host: int = 1
     unshaped: bool = False
+    round_robin: bool = False
+    coll: bool = False
 
     def takes(self, case: Case) -> bool:
         return case.pattern not in PARTS
@@ -92,7 +94,8 @@ class Mpi(Contender):
         if self.per_host > 1 and site.is_test_bed:
             settings.append("OMPI_MCA_mpi_yield_when_idle=1")  # a host has one CPU
         if self.encrypted:
-            return [*settings, f"UCX_CRYPTO_KEY_FILE={site.key}", TOOL, "run"]
+            settings.append(f"UCX_CRYPTO_KEY_FILE={site.key}")
+            return [*settings, TOOL, "run", *["--coll"] * self.coll]
         choices = "pml=ucx osc=ucx btl=self pml_ucx_tls=any pml_ucx_devices=any"
         return [*settings, *(f"OMPI_MCA_{choice}" for choice in choices.split())]
 
@@ -103,7 +106,8 @@ class Mpi(Contender):
             pin = f"taskset -c {'$OMPI_COMM_WORLD_RANK' if self.pinned else '0,1'}"
 
         shell = ["sh", "-c", f'BENCH_START=$(date +%s.%N) exec {pin} "$@"', "-"]
-        return [MPIRUN, "-H", hosts, *shell, *self.wrapper(site)]
+        placement = ["--map-by", "node"] * self.round_robin
+        return [MPIRUN, "-H", hosts, *placement, *shell, *self.wrapper(site)]
 
     def start(self, site: Site) -> contextlib.AbstractContextManager[Timer]:
         return serve(

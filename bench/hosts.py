@@ -43,12 +43,17 @@ class Site:
     def open(cls, hosts: list[str] | None) -> Iterator["Site"]:
         key = f"/dev/shm/ucx-crypto-bench-{os.getuid()}-{os.getpid()}"
         site = cls(hosts or ["a", "b"], key, hosts is None)
-        capture([TOOL, "keygen", "--hosts", ",".join(site.hosts), key])
+        holders = hosts or site.three().hosts
+        capture([TOOL, "keygen", "--hosts", ",".join(holders), key])
         try:
             yield site
         finally:
-            for host in site.hosts:
+            for host in holders:
                 capture(ssh(host, "rm", key))
+
+    def three(self) -> "Site":
+        """On the test bed only."""
+        return Site(["a", "b", "c"], self.key, True)
 
     def spare(self) -> "Site":
         """The test bed's other pair: on the same two CPUs, and never shaped."""
@@ -66,7 +71,8 @@ class Site:
     def shaped(self, gigabits: int | None) -> Iterator[None]:
         hosts = self.hosts if gigabits else []
         root = ["dev", "eth0", "root"]
-        bucket = ["tbf", "rate", f"{gigabits}gbit", "burst", "2mb", "latency", "10ms"]
+        burst = "128kb" if gigabits == 1 else "2mb"
+        bucket = ["tbf", "rate", f"{gigabits}gbit", "burst", burst, "latency", "10ms"]
         for host in hosts:
             capture(ssh(host, "tc", "qdisc", "add", *root, *bucket))
         try:

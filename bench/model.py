@@ -17,6 +17,7 @@ SIZES = (KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB)
 FIRST_FRAGMENT = 60 * KIB
 RENDEZVOUS = 256 * KIB
 TOLERANCE = 0.15
+LEADERS = (1, 16)
 
 
 class Line(NamedTuple):
@@ -82,6 +83,12 @@ class Model:
         rest = self.slowest_stage(case.size) - self.slowest_stage(first)
         return rendezvous + self.hockney(first) + rest
 
+    def allreduce(self, size: float, nodes: int, leaders: int) -> float:
+        """Between nodes, for a large message. A node's leaders share its link."""
+        share = 2 * size * (nodes - 1) / nodes / leaders
+        core = 2 * self.host.at(share) + self.seal.at(share) + self.open.at(share)
+        return max(self.wire * share * leaders, core)
+
     def cores(self, gigabits: float, over_tcp: bool) -> int:
         """The max-rate model, A + B (k - 1), solved for k."""
         cost = max(self.seal.b, self.open.b) + (self.host.b if over_tcp else 0)
@@ -140,6 +147,7 @@ def parameters(model: Model) -> str:
 
 def forecast(model: Model) -> str:
     rows = [["predicted", "one rank fills", "cores over TCP", "cores over RDMA"]]
+    rows[0] += [f"all-reduce, 8 nodes, {count} leaders" for count in LEADERS]
     for gigabits in (10, 25, 100, 200, 400):
         link = replace(model, wire=8e-3 / gigabits)
         rows.append(
@@ -148,6 +156,7 @@ def forecast(model: Model) -> str:
                 f"{link.wire * SIZES[-1] / link.slowest_stage(SIZES[-1]):.0%}",
             ]
             + [str(model.cores(gigabits, over_tcp)) for over_tcp in (True, False)]
+            + [f"{link.allreduce(SIZES[-1], 8, n) / 1e3:.2f} ms" for n in LEADERS]
         )
     return table(rows)
 

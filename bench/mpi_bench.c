@@ -203,6 +203,13 @@ static int all_reduce(int size)
     return 1;
 }
 
+static int all_gather(int size)
+{
+    MPI_Allgather(out, size / ranks, MPI_BYTE, in, size / ranks, MPI_BYTE,
+                  MPI_COMM_WORLD);
+    return 1;
+}
+
 static const pattern_t patterns[] = {{"latency", latency},
                                      {"stream", stream},
                                      {"blocking", blocking},
@@ -217,6 +224,7 @@ static const pattern_t patterns[] = {{"latency", latency},
                                      {"bcast", broadcast},
                                      {"alltoall", all_to_all},
                                      {"allreduce", all_reduce},
+                                     {"allgather", all_gather},
                                      {NULL}};
 
 /* A reduction, so that the next sample starts at the same time everywhere. */

@@ -33,6 +33,7 @@ class Suite:
     gigabits: int | None = None
     is_quick: bool = False
     needs_test_bed: bool = False
+    three_hosts: bool = False
 
 
 def cases(patterns: str, *sizes: int) -> list[Case]:
@@ -70,6 +71,25 @@ BURSTS = cases("isendburst sendburst", 8)
 POSIX = ("UCX_TLS=crypto", "UCX_CRYPTO_TLS=posix")
 OPENSSL = (*POSIX, "UCX_CRYPTO_LIB=openssl")
 NO_POOL = "UCX_CRYPTO_THREADS=0"
+
+COLLECTIVES = "allreduce allgather"
+WITH_COLL = [replace(ours, coll=True), replace(ours, name="no-coll")]
+
+
+def collectives(name: str, round_robin: bool) -> Suite:
+    return Suite(
+        name,
+        [
+            replace(mpi, per_host=2, round_robin=round_robin)
+            for mpi in (*WITH_COLL, plain)
+        ],
+        cases(COLLECTIVES, 24, 4 * KIB, 64 * KIB, 400009, 4 * MIB),
+        at_most(1, PLAIN, cases(COLLECTIVES, 4 * MIB) if round_robin else []),
+        gigabits=1,
+        needs_test_bed=True,
+        three_hosts=True,
+    )
+
 
 BUILT_IN = [
     Suite(
@@ -129,6 +149,14 @@ BUILT_IN = [
             *(Target(case, PLAIN, 0, extra=5000) for case in BURSTS),
             *at_most(1.05, PLAIN, cases("wavefront", 8, 4 * KIB)),
         ],
+    ),
+    collectives("coll", round_robin=True),
+    collectives("coll-block", round_robin=False),
+    Suite(
+        "coll-alone",
+        [*WITH_COLL],
+        cases(COLLECTIVES, *SIZES),
+        at_most(1.05, "no-coll", cases(COLLECTIVES, *SIZES)),
     ),
     Suite("ucp", both(Perftest), cases("tag_lat tag_bw ucp_am_bw", 8, 16 * KIB, MIB)),
     Suite("uct", both(Perftest), cases("am_lat am_bw", 8, 4000), needs_test_bed=True),

@@ -23,6 +23,8 @@ endif
 libshared_la_SOURCES = \
     src/ucp/environment.c \
     src/ucp/environment.h \
+    src/ucp/symbols.c \
+    src/ucp/symbols.h \
     src/ucp/tls_list.c \
     src/uct/crypto/compat.h \
     src/uct/crypto/crypto_job.c \
@@ -116,6 +118,35 @@ ucx_crypto_cryptopp_la_SOURCES  = src/uct/crypto/aead/aead_cryptopp.cc
 ucx_crypto_cryptopp_la_CPPFLAGS = $(base_cppflags) $(CRYPTOPP_CFLAGS)
 ucx_crypto_cryptopp_la_LDFLAGS  = $(backend_ldflags)
 ucx_crypto_cryptopp_la_LIBADD   = $(CRYPTOPP_LIBS)
+endif
+
+# The collectives. MPI's own symbols come from the process.
+module_LTLIBRARIES            += libucx-crypto-coll.la
+libucx_crypto_coll_la_SOURCES  = src/coll/module.h src/coll/preload.c
+libucx_crypto_coll_la_LDFLAGS  = $(AM_LDFLAGS) -avoid-version
+libucx_crypto_coll_la_LIBADD   = libshared.la $(UCP_LIBS)
+
+coll_sources = \
+    src/coll/allgather.c \
+    src/coll/allreduce.c \
+    src/coll/coll.h \
+    src/coll/exchange.c \
+    src/coll/layout.c \
+    src/coll/node.c \
+    src/uct/crypto/crypto_log.c
+
+if HAVE_OPENMPI
+module_LTLIBRARIES                  += ucx-crypto-coll-openmpi.la
+ucx_crypto_coll_openmpi_la_SOURCES  = $(coll_sources)
+ucx_crypto_coll_openmpi_la_CPPFLAGS = $(base_cppflags) $(OPENMPI_CFLAGS)
+ucx_crypto_coll_openmpi_la_LDFLAGS  = $(backend_ldflags)
+endif
+
+if HAVE_MPICH
+module_LTLIBRARIES                += ucx-crypto-coll-mpich.la
+ucx_crypto_coll_mpich_la_SOURCES  = $(coll_sources)
+ucx_crypto_coll_mpich_la_CPPFLAGS = $(base_cppflags) $(MPICH_CFLAGS)
+ucx_crypto_coll_mpich_la_LDFLAGS  = $(backend_ldflags)
 endif
 
 plugin_from_bindir = $(shell realpath -ms --relative-to='$(bindir)' '$(moduledir)')

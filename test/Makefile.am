@@ -27,13 +27,16 @@ check_PROGRAMS = test/unit/channel test/unit/transport test/unit/scale test/unit
                  test/unit/tamper
 test_programs += $(check_PROGRAMS)
 
+test_unit_channel_CFLAGS  = $(AM_CFLAGS)
 test_unit_channel_LDADD   = libchannel.la $(GTEST_LIBS)
-test_unit_channel_LDFLAGS = $(AM_LDFLAGS) -no-install
+test_unit_channel_LDFLAGS = $(AM_LDFLAGS) -no-install -Wl,--wrap=getsockopt
 test_unit_channel_SOURCES = \
     test/unit/aead_test.cc \
     test/unit/channel_test.cc \
     test/unit/common.h \
-    test/unit/side.h
+    test/unit/pulse_test.cc \
+    test/unit/side.h \
+    src/uct/crypto/link/pulse.c
 
 peer_sources = test/unit/common.h test/unit/peer.cc test/unit/peer.h
 
@@ -66,8 +69,9 @@ test_fuzz_fuzz_LDFLAGS = $(test_unit_transport_LDFLAGS) -fsanitize=fuzzer -Wl,--
 test_fuzz_fuzz_SOURCES = $(relay_sources) test/fuzz/fuzz.cc
 endif
 
-mpi_programs = test/apps/marker test/apps/situations bench/mpi_bench
-mpich_programs = test/apps/marker-mpich test/apps/situations-mpich
+mpi_apps       = test/apps/collectives test/apps/marker test/apps/situations
+mpi_programs   = $(mpi_apps) bench/mpi_bench
+mpich_programs = $(mpi_apps:=-mpich)
 
 EXTRA_DIST  += $(mpi_programs:=.c)
 CLEANFILES  += $(mpi_programs) $(mpich_programs)
@@ -79,7 +83,7 @@ $(mpi_programs): %: %.c
 
 bench/mpi_bench: bench/measure.h
 
-$(mpich_programs) test/apps/marker test/apps/situations: test/apps/payload.h
+$(mpich_programs) $(mpi_apps): test/apps/payload.h
 
 $(mpich_programs): %-mpich: %.c
 	$(AM_V_CCLD)$(call MPI_COMPILE,mpicc.mpich)

@@ -1,16 +1,3 @@
-# CRYPTO_CHECK_MODULE(name, NAME, package, check): an optional cipher library whose back
-# end is a module. `check` sets have_name and the NAME_ flags.
-AC_DEFUN([CRYPTO_CHECK_MODULE], [
-    AC_ARG_WITH([$1],
-                [AS_HELP_STRING([--with-$1], [build the $1 back end @<:@if present@:>@])],
-                [], [with_$1=check])
-    have_$1=no
-    AS_IF([test "$with_$1" != no], [$4])
-    AS_IF([test $have_$1 = no && test "$with_$1" != no && test "$with_$1" != check],
-          [AC_MSG_ERROR([--with-$1 was given, but the library is missing. Install $3.])])
-    AM_CONDITIONAL([HAVE_$2], [test $have_$1 = yes])
-])
-
 # BoringSSL has no pkg-config file, so --with-boringssl also takes a prefix, with
 # include/ and a shared lib/libcrypto.so. Without one, look where Debian puts it.
 AC_DEFUN([CRYPTO_FIND_BORINGSSL], [

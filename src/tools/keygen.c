@@ -3,7 +3,6 @@
 #include "tool.h"
 
 #include <fcntl.h>
-#include <getopt.h>
 #include <libgen.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
@@ -273,8 +272,7 @@ int ucx_crypto_keygen(int argc, char **argv)
                                      {"stdin", no_argument, &args.from_stdin, 1},
                                      {"check", no_argument, &args.check, 1},
                                      {"hosts", required_argument, NULL, 'H'},
-                                     {"help", no_argument, NULL, 'h'},
-                                     {0}};
+                                     UCX_CRYPTO_COMMON_OPTIONS};
     int option;
     bool ok;
 
@@ -283,7 +281,7 @@ int ucx_crypto_keygen(int argc, char **argv)
             (optarg[strspn(optarg, UCX_CRYPTO_HOST_SEPARATORS)] != '\0')) {
             args.hosts = optarg;
         } else if (option != 0) {
-            return ucx_crypto_usage((option == 'h') ? stdout : stderr);
+            return ucx_crypto_common_option(option);
         }
     }
 

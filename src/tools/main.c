@@ -15,7 +15,7 @@ int ucx_crypto_usage(FILE *stream)
     fputs("Encrypts the traffic between the hosts of an MPI or UCX job.\n"
           "\n"
           "usage: ucx-crypto keygen [--force] [--hosts HOST,...] [PATH]\n"
-          "       ucx-crypto run [--] PROGRAM [ARGUMENT...]\n"
+          "       ucx-crypto run [--coll] [--] PROGRAM [ARGUMENT...]\n"
           "       ucx-crypto speed\n"
           "       ucx-crypto --help | --version\n"
           "\n"
@@ -28,10 +28,28 @@ int ucx_crypto_usage(FILE *stream)
           "\n"
           "run starts PROGRAM with encryption on. Put it in front of each rank:\n"
           "  mpirun -H a,b ucx-crypto run ./app\n"
+          "  --coll           use node-aware MPI_Allreduce and MPI_Allgather\n"
           "\n"
           "speed times the cipher libraries on this host.\n",
           stream);
     return (stream == stdout) ? EXIT_SUCCESS : UCX_CRYPTO_EXIT_USAGE;
+}
+
+int ucx_crypto_common_option(int option)
+{
+    if (option != 'V') {
+        return ucx_crypto_usage((option == 'h') ? stdout : stderr);
+    }
+
+    puts("ucx-crypto " UCT_CRYPTO_VERSION ", for UCX " UCT_CRYPTO_UCX_VERSION);
+    return EXIT_SUCCESS;
+}
+
+int ucx_crypto_no_options(int argc, char **argv)
+{
+    static const struct option options[] = {UCX_CRYPTO_COMMON_OPTIONS};
+
+    return ucx_crypto_common_option(getopt_long(argc, argv, "+h", options, NULL));
 }
 
 const char *ucx_crypto_self(void)
@@ -70,13 +88,5 @@ int main(int argc, char **argv)
         return ucx_crypto_speed(argc - 1, argv + 1);
     }
 
-    if (strcmp(command, "--version") == 0) {
-        puts("ucx-crypto " UCT_CRYPTO_VERSION ", for UCX " UCT_CRYPTO_UCX_VERSION);
-        return EXIT_SUCCESS;
-    }
-
-    return ucx_crypto_usage(
-            ((strcmp(command, "--help") == 0) || (strcmp(command, "-h") == 0))
-                    ? stdout
-                    : stderr);
+    return ucx_crypto_no_options(argc, argv);
 }

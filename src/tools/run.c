@@ -4,7 +4,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <getopt.h>
 #include <limits.h>
 #include <string.h>
 #include <ucp/environment.h>
@@ -47,14 +46,13 @@ static void ucx_crypto_calm_ucx(void)
                      (setenv("UCX_LOG_FILE", "stderr", 0) == 0)));
 }
 
-static void ucx_crypto_preload_plugin(void)
+static void ucx_crypto_preload(const char *library)
 {
     const char *others = getenv("LD_PRELOAD");
     char plugin[PATH_MAX], *text;
     int result;
 
-    ucx_crypto_need(
-            asprintf(&text, "%s/libuct_crypto.so.0", ucx_crypto_plugin_folder()) >= 0);
+    ucx_crypto_need(asprintf(&text, "%s/%s", ucx_crypto_plugin_folder(), library) >= 0);
 
     /* The loader only warns about a preload that it cannot open. */
     if ((realpath(text, plugin) == NULL) || (dlopen(plugin, RTLD_NOW) == NULL)) {
@@ -83,19 +81,27 @@ static void ucx_crypto_preload_plugin(void)
 
 int ucx_crypto_run(int argc, char **argv)
 {
-    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
-    int option                           = getopt_long(argc, argv, "+h", options, NULL);
-    int error;
+    int coll                      = 0, option, error;
+    const struct option options[] = {{"coll", no_argument, &coll, 1},
+                                     UCX_CRYPTO_COMMON_OPTIONS};
 
-    if ((option != -1) || (optind == argc)) {
-        return ucx_crypto_usage((option == 'h') ? stdout : stderr);
+    while ((option = getopt_long(argc, argv, "+h", options, NULL)) != -1) {
+        if (option != 0) {
+            return ucx_crypto_common_option(option);
+        }
+    }
+    if (optind == argc) {
+        return ucx_crypto_usage(stderr);
     }
 
     ucx_crypto_refuse_launcher(argv[optind]);
     if (!ucp_crypto_name_in_tls()) {
         uct_crypto_stop("UCX's settings are invalid. UCX's log says which");
     }
-    ucx_crypto_preload_plugin();
+    ucx_crypto_preload("libuct_crypto.so.0");
+    if (coll) {
+        ucx_crypto_preload("libucx-crypto-coll.so");
+    }
     ucx_crypto_calm_ucx();
 
     /* Here too, because a program that the loader preloads nothing into, such as

@@ -142,7 +142,7 @@ int ucx_crypto_speed(int argc, char **argv)
     ucx_crypto_speed_t speed;
 
     if (argc > 1) {
-        return ucx_crypto_usage((strcmp(argv[1], "--help") == 0) ? stdout : stderr);
+        return ucx_crypto_no_options(argc, argv);
     }
 
     speed = (ucx_crypto_speed_t){.text = malloc(memory), .frames = malloc(memory)};

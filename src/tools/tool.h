@@ -3,6 +3,7 @@
 #ifndef UCX_CRYPTO_TOOL_H_
 #define UCX_CRYPTO_TOOL_H_
 
+#include <getopt.h>
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -14,6 +15,18 @@ int ucx_crypto_speed(int argc, char **argv);
 
 /* Prints the help, and returns the status for having done so on `stream`. */
 int ucx_crypto_usage(FILE *stream);
+
+/* Ends every table for getopt_long(). */
+/* clang-format off */
+#define UCX_CRYPTO_COMMON_OPTIONS \
+    {"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {0}
+/* clang-format on */
+
+/* Answers one of those, or a wrong option, and returns the exit status. */
+int ucx_crypto_common_option(int option);
+
+/* The same, for a command line that can have nothing else. */
+int ucx_crypto_no_options(int argc, char **argv);
 
 /* This program's own absolute path. */
 const char *ucx_crypto_self(void);

@@ -6,6 +6,8 @@
 #ifndef UCP_CRYPTO_GUARD_H_
 #define UCP_CRYPTO_GUARD_H_
 
+#include "symbols.h"
+
 #include <uct/crypto/compat.h>
 
 /* guard.c */
@@ -28,12 +30,6 @@ bool ucp_crypto_guard_under_mpi(void);
 /* Stops the process if its Open MPI could send outside UCX. */
 void ucp_crypto_guard_iface_opened(void);
 unsigned ucp_crypto_guard_ifaces_opened(void);
-
-/* Looks in every loaded library but this one. NULL if none has it. */
-void *ucp_crypto_find_symbol(const char *name);
-
-/* The same, but stops the process if none has it. */
-void *ucp_crypto_mpi_symbol(const char *name);
 
 /* guard_peers.c */
 void ucp_crypto_guard_watch_init(bool on);

@@ -1,64 +1,13 @@
-/* Looks at the MPI library in the process, without being built against any. */
+/* Checks the settings of the Open MPI in the process. */
 
 #include "guard.h"
 
 #include "environment.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <stdatomic.h>
 #include <uct/crypto/crypto_log.h>
 
 static atomic_uint ucp_crypto_ifaces_opened;
-
-static bool ucp_crypto_is_ours(const void *symbol)
-{
-    Dl_info own, found;
-
-    return (symbol != NULL) && dladdr(symbol, &found) &&
-           dladdr(&ucp_crypto_ifaces_opened, &own) &&
-           (found.dli_fbase == own.dli_fbase);
-}
-
-static void *ucp_crypto_library_symbol(const char *library, const char *name)
-{
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-    void *symbol = NULL;
-
-    if (handle != NULL) {
-        symbol = dlsym(handle, name);
-        dlclose(handle);
-    }
-
-    return ucp_crypto_is_ours(symbol) ? NULL : symbol;
-}
-
-/* An interpreter loads MPI outside the global scope, so then ask each library. */
-void *ucp_crypto_find_symbol(const char *name)
-{
-    /* A function must come after us, since a tool in front of us calls us. Open MPI's
-     * handles may have been copied into the program. */
-    void *symbol = dlsym((strncmp(name, "ompi_", 5) == 0) ? RTLD_DEFAULT : RTLD_NEXT,
-                         name);
-
-    for (const struct link_map *map = _r_debug.r_map; (map != NULL) && (symbol == NULL);
-         map                        = map->l_next) {
-        symbol = ucp_crypto_library_symbol(
-                (map->l_name[0] == '\0') ? NULL : map->l_name, name);
-    }
-    return symbol;
-}
-
-void *ucp_crypto_mpi_symbol(const char *name)
-{
-    void *symbol = ucp_crypto_find_symbol(name);
-
-    if (symbol == NULL) {
-        uct_crypto_stop("no loaded library has %s. Use Open MPI 4 or 5, or MPICH",
-                        name);
-    }
-    return symbol;
-}
 
 bool ucp_crypto_guard_under_mpi(void)
 {

@@ -1,16 +1,11 @@
 /*
  * The MPI calls that a preloaded plugin stands in front of. Each has its profiling
  * name too, which Fortran bindings and tools call.
- *
- * A handle is an int in MPICH and a pointer in Open MPI. Either takes one register
- * or stack slot on the 64-bit ABIs that UCX supports, and we only pass them on.
  */
 
 #include "guard.h"
 
 #include <uct/crypto/crypto_log.h>
-
-typedef uintptr_t ucp_crypto_handle_t;
 
 /* A profiling tool's MPI_Init calls PMPI_Init, so the wrappers can nest. */
 static __thread unsigned ucp_crypto_init_depth;

@@ -8,7 +8,9 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <openssl/ssl.h>
+#include <sched.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -25,6 +27,36 @@ EXPORT int fstatfs(int fd, struct statfs *buf)
 EXPORT const char *ucp_get_version_string(void)
 {
     return fault_is("other-ucx") ? "1.99.0" : NEXT(ucp_get_version_string)();
+}
+
+/* A host with a GPU, on which one rank's buffers may look like the GPU's. */
+EXPORT int access(const char *path, int mode)
+{
+    return ((fault_is("gpu") || fault_is("gpu-buffers")) &&
+            (strcmp(path, "/dev/kfd") == 0))
+                   ? 0
+                   : NEXT(access)(path, mode);
+}
+
+EXPORT ssize_t process_vm_readv(pid_t pid, const struct iovec *to,
+                                unsigned long to_count, const struct iovec *from,
+                                unsigned long from_count, unsigned long flags)
+{
+    return (fault_is("gpu-buffers") && (pid == getpid()) && (from->iov_len == 1))
+                   ? -1
+                   : NEXT(process_vm_readv)(pid, to, to_count, from, from_count, flags);
+}
+
+/* MPICH has no setting for more ranks than cores. */
+EXPORT unsigned ucp_worker_progress(void *worker)
+{
+    static unsigned (*next)(void *);
+
+    if (fault_is("yield")) {
+        sched_yield();
+    }
+    next = (next != NULL) ? next : NEXT(ucp_worker_progress);
+    return next(worker);
 }
 
 /* The acceptor ignores the key and proves itself with impostor.pem instead. */

@@ -75,3 +75,5 @@ def test_model_follows_the_slowest_stage():
     assert model.predict(Case("stream", 10**6)) == pytest.approx(2000)
     assert model.on_link(1).predict(Case("stream", 10**6)) == pytest.approx(8000)
     assert model.cores(22, over_tcp=False) == 5  # 1 + 4 x 0.5 GB/s
+    assert model.allreduce(10**6, nodes=2, leaders=4) == pytest.approx(1000)
+    assert model.on_link(1).allreduce(10**6, 2, 4) == pytest.approx(8000)

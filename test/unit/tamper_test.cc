@@ -249,6 +249,31 @@ TEST_F(Tamper, ARedirectedConnectionFails)
     finish(ep);
 }
 
+// Over TCP, anything sent to a peer that has exited would destroy the rest of its data.
+TEST_F(Tamper, NoFillerGoesToAPeerThatIsStillDelivering)
+{
+    size_t answers = 0;
+
+    start(b);
+    uct_ep_h out  = relay->endpoint(*b.peer);
+    uct_ep_h back = b.peer->create_ep(*a.peer, a.peer->iface_address());
+    relay->send(out, {1});
+    relay->settle(4);
+    relay->send(back, {2});
+    relay->on_frame = [&](Direction way, const Bytes &frame) {
+        answers += (way == to_initiator);
+        relay->deliver(way, frame);
+    };
+
+    for (size_t count = 1; count < 5000; ++count) {
+        relay->send(out, {1});
+        relay->until([&] { return b.peer->inbox.size() > count; });
+    }
+    EXPECT_EQ(answers, 1U);
+    b.peer->destroy(back);
+    finish(out);
+}
+
 // The fuzzer found that UCT read past the end of such a one.
 TEST_F(Tamper, AForgedPoolEndsTheChannel)
 {

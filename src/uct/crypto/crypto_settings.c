@@ -4,12 +4,18 @@
 #include "link/link.h"
 #include "pipeline/pool.h"
 
+#include <coll/module.h>
 #include <ctype.h>
 #include <pwd.h>
 
 #define UCT_CRYPTO_KEY_SUBPATH "ucx-crypto/key"
 
 static const char *uct_crypto_on_error_names[] = {"auto", "abort", "report", NULL};
+
+#define UCT_CRYPTO_ALGORITHM_NAME(_name, _shape, _exchange) _name,
+
+static const char *uct_crypto_allreduce_names[] = {
+        "auto", COLL_ALGORITHMS(UCT_CRYPTO_ALGORITHM_NAME) NULL};
 
 char *uct_crypto_clean_word(char *word)
 {
@@ -91,6 +97,11 @@ ucs_config_field_t uct_crypto_settings_table[] = {
     {"STAGING_SLOTS", "32",
      "Fragments in flight by RDMA, per worker, device and direction: 1 to 32.",
      UCT_CRYPTO_FIELD(staging_slots), UCS_CONFIG_TYPE_ULUNITS},
+
+    {"ALLREDUCE", "auto",
+     "Algorithm of MPI_Allreduce under 'ucx-crypto run --coll'. auto picks by size\n"
+     "and shape. Must be the same on all hosts.",
+     UCT_CRYPTO_FIELD(allreduce), UCS_CONFIG_TYPE_ENUM(uct_crypto_allreduce_names)},
 
     {NULL}
 };

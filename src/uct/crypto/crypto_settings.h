@@ -33,6 +33,7 @@ typedef struct {
     char *audit;
     size_t rekey;
     unsigned long staging_slots;
+    unsigned allreduce; /* 0, or one of COLL_ALGORITHMS */
 } uct_crypto_settings_t;
 
 extern ucs_config_field_t uct_crypto_settings_table[];

@@ -3,6 +3,7 @@
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 static int uct_crypto_pulse_option(int fd, int level, int option)
@@ -18,6 +19,15 @@ static uint32_t uct_crypto_pulse_limit(int fd)
     return uct_crypto_pulse_option(fd, IPPROTO_TCP, TCP_KEEPIDLE) +
            (uct_crypto_pulse_option(fd, IPPROTO_TCP, TCP_KEEPINTVL) *
             uct_crypto_pulse_option(fd, IPPROTO_TCP, TCP_KEEPCNT));
+}
+
+/* A peer that is short of memory drops data but answers, and the kernel may then wait
+ * two minutes before it tries again. */
+static bool uct_crypto_pulse_is_unanswered(const struct tcp_info *info)
+{
+    return (info->tcpi_segs_in == 0) || (info->tcpi_probes > 0) ||
+           ((info->tcpi_unacked > 0) && (info->tcpi_last_data_sent >= 1000) &&
+            (info->tcpi_last_ack_recv > info->tcpi_last_data_sent + 1000));
 }
 
 /* A peer whose window is shut answers our probes ever more rarely, but it sends
@@ -36,7 +46,9 @@ uct_crypto_pulse_state_t uct_crypto_pulse_take(uct_crypto_pulse_t *pulse, int fd
 
     ioctl(fd, FIONREAD, &unread);
     if (!pulse->started && (info.tcpi_segs_in > 0)) {
-        pulse->silent_seconds = info.tcpi_last_ack_recv / 1000;
+        /* On a socket that only receives, the time of the last ACK goes stale. */
+        pulse->silent_seconds = MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) /
+                                1000;
     } else if ((info.tcpi_segs_in != pulse->segments) ||
                ((info.tcpi_unacked == 0) && (unread > 0))) {
         pulse->silent_seconds = 0;
@@ -45,7 +57,7 @@ uct_crypto_pulse_state_t uct_crypto_pulse_take(uct_crypto_pulse_t *pulse, int fd
     pulse->segments = info.tcpi_segs_in;
 
     return ((++pulse->silent_seconds >= uct_crypto_pulse_limit(fd)) &&
-            ((info.tcpi_unacked > 0) || (info.tcpi_probes > 0)))
+            uct_crypto_pulse_is_unanswered(&info))
                    ? UCT_CRYPTO_PULSE_LOST
                    : UCT_CRYPTO_PULSE_WAITING;
 }
