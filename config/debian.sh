@@ -7,7 +7,8 @@ build_packages=(gcc g++ make autoconf automake libtool pkg-config dpkg-dev
 [[ $(uname -m) != x86_64 ]] || build_packages+=(libipsec-mb-dev)
 mpi_packages=(openmpi-bin libopenmpi-dev libibverbs-dev iproute2 hostname procps)
 test_packages=(libgtest-dev clang libclang-rt-dev clang-format clang-tidy shellcheck git
-    openssl nftables mpich libmpich-dev python3-mpi4py gfortran)
+    openssl nftables mpich libmpich-dev python3-mpi4py gfortran libmunge2 liblz4-1 libreadline8)
+deb_packages=(build-essential debhelper libopenmpi-dev libmpich-dev)
 bench_packages=(python3-venv hpcc wireguard-go wireguard-tools)
 cipher_packages=(android-libboringssl-dev libsodium-dev libcrypto++-dev libjemalloc2)
 verbs_packages=(qemu-system-x86 kmod cpio xz-utils ibverbs-providers)
@@ -120,4 +121,13 @@ fetch_guest_files() {
     kernel=$(apt-cache "${apt_options[@]}" depends linux-image-amd64 | sed -n 's/.*Depends: //p')
     unpack "$build/guest.part" busybox-static "$kernel"
     mv "$build/guest.part" "$build/guest"
+}
+
+# Only unpacked, because installing these would start their daemons.
+fetch_slurm() {
+    [[ -e /etc/debian_version && ! -d $build/slurm ]] || return 0
+    say "fetching Slurm"
+    private_apt deb "$(release)"
+    unpack "$build/slurm.part" slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge
+    mv "$build/slurm.part" "$build/slurm"
 }

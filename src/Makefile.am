@@ -156,6 +156,9 @@ ucx_crypto_LDADD    = libshared.la $(UCX_LIBS)
 ucx_crypto_CPPFLAGS = $(AM_CPPFLAGS) \
     -DUCT_CRYPTO_PLUGIN_FROM_BINDIR='"$(plugin_from_bindir)"'
 ucx_crypto_SOURCES = \
+    src/tools/doctor.c \
+    src/tools/doctor.h \
+    src/tools/doctor_checks.c \
     src/tools/keygen.c \
     src/tools/main.c \
     src/tools/run.c \

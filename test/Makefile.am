@@ -27,6 +27,9 @@ check_PROGRAMS = test/unit/channel test/unit/transport test/unit/scale test/unit
                  test/unit/tamper
 test_programs += $(check_PROGRAMS)
 
+# The one that needs no test bed.
+TESTS = test/unit/channel
+
 test_unit_channel_CFLAGS  = $(AM_CFLAGS)
 test_unit_channel_LDADD   = libchannel.la $(GTEST_LIBS)
 test_unit_channel_LDFLAGS = $(AM_LDFLAGS) -no-install -Wl,--wrap=getsockopt
@@ -73,7 +76,6 @@ mpi_apps       = test/apps/collectives test/apps/marker test/apps/situations
 mpi_programs   = $(mpi_apps) bench/mpi_bench
 mpich_programs = $(mpi_apps:=-mpich)
 
-EXTRA_DIST  += $(mpi_programs:=.c)
 CLEANFILES  += $(mpi_programs) $(mpich_programs)
 
 MPI_COMPILE = $(MKDIR_P) $(@D) && $(1) $(CFLAGS) -Wall -pthread -o $@ $<

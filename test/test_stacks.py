@@ -21,7 +21,8 @@ def test_conda_stack():
     ]
     command += ["--basetemp", STACK / "build/tmp", "-p", "no:cacheprovider"]
     stack = env(TEST_BUILD=STACK / "build", TEST_UCX=STACK / "ucx")
-    result = run(
-        BED, *stack, *command, TOP / "test/unit", TOP / "test/system", seconds=2400
-    )
+    tests = [
+        TOP / "test" / name for name in ("unit", "system", "site/test_enforcement.py")
+    ]
+    result = run(BED, *stack, *command, *tests, seconds=2400)
     assert " 0 failed" in result.check().output

@@ -34,6 +34,8 @@ AC_DEFUN([CRYPTO_CHECK_UCX], [
         UCP_LIBS="-L$ucx_libdir $UCP_LIBS"
         CRYPTO_LDFLAGS="$CRYPTO_LDFLAGS -Wl,-rpath,$ucx_libdir"
     ])
+    AC_SUBST([UCX_PREFIX], ["$with_ucx"])
+    AC_SUBST([UCX_SOURCE], ["$with_ucx_source"])
     AC_SUBST([UCX_CPPFLAGS])
     AC_SUBST([UCP_LIBS])
     AC_SUBST([UCX_LIBS], ["$UCP_LIBS -luct -lucs"])

@@ -20,6 +20,7 @@ typedef struct {
     int check;
     bool trust_fs;
     char *hosts;
+    const char *purpose; /* of --derive */
     char *path;
     bool path_given; /* if not, each host uses its own default */
     uint8_t key[UCT_CRYPTO_PSK_LEN];
@@ -255,6 +256,11 @@ static bool ucx_crypto_keygen_do(ucx_crypto_keygen_t *args)
         return false;
     }
 
+    if ((args->purpose != NULL) && !uct_crypto_key_derive(args->key, args->purpose)) {
+        uct_crypto_say("cannot derive a key. Give --derive at most 200 characters");
+        return false;
+    }
+
     /* Ask every host first, so that one refusal does not leave two keys about. */
     if (args->hosts != NULL) {
         return ucx_crypto_on_hosts(args, true) &&
@@ -271,6 +277,7 @@ int ucx_crypto_keygen(int argc, char **argv)
     const struct option options[] = {{"force", no_argument, &args.force, 1},
                                      {"stdin", no_argument, &args.from_stdin, 1},
                                      {"check", no_argument, &args.check, 1},
+                                     {"derive", required_argument, NULL, 'D'},
                                      {"hosts", required_argument, NULL, 'H'},
                                      UCX_CRYPTO_COMMON_OPTIONS};
     int option;
@@ -280,6 +287,9 @@ int ucx_crypto_keygen(int argc, char **argv)
         if ((option == 'H') &&
             (optarg[strspn(optarg, UCX_CRYPTO_HOST_SEPARATORS)] != '\0')) {
             args.hosts = optarg;
+        } else if ((option == 'D') && (*optarg != '\0')) {
+            args.purpose    = optarg;
+            args.from_stdin = 1;
         } else if (option != 0) {
             return ucx_crypto_common_option(option);
         }

@@ -16,6 +16,7 @@ int ucx_crypto_usage(FILE *stream)
           "\n"
           "usage: ucx-crypto keygen [--force] [--hosts HOST,...] [PATH]\n"
           "       ucx-crypto run [--coll] [--] PROGRAM [ARGUMENT...]\n"
+          "       ucx-crypto doctor [--json]\n"
           "       ucx-crypto speed\n"
           "       ucx-crypto --help | --version\n"
           "\n"
@@ -24,11 +25,15 @@ int ucx_crypto_usage(FILE *stream)
           "  --force          replace an existing key\n"
           "  --hosts HOST,... write it on these hosts, over ssh, instead of here\n"
           "  --stdin          take the key from standard input\n"
+          "  --derive TEXT    make the key for TEXT from the one on standard input\n"
           "  --check          only check that the key could be written\n"
           "\n"
           "run starts PROGRAM with encryption on. Put it in front of each rank:\n"
           "  mpirun -H a,b ucx-crypto run ./app\n"
           "  --coll           use node-aware MPI_Allreduce and MPI_Allgather\n"
+          "\n"
+          "doctor checks this host or, under mpirun or srun, each host.\n"
+          "  --json           print one JSON object per host\n"
           "\n"
           "speed times the cipher libraries on this host.\n",
           stream);
@@ -74,19 +79,18 @@ const char *ucx_crypto_plugin_folder(void)
 
 int main(int argc, char **argv)
 {
-    const char *command = (argc > 1) ? argv[1] : "";
+    static const struct {
+        const char *name;
+        int (*run)(int argc, char **argv);
+    } commands[] = {{"doctor", ucx_crypto_doctor},
+                    {"keygen", ucx_crypto_keygen},
+                    {"run", ucx_crypto_run},
+                    {"speed", ucx_crypto_speed}};
 
-    if (strcmp(command, "keygen") == 0) {
-        return ucx_crypto_keygen(argc - 1, argv + 1);
+    for (size_t i = 0; (argc > 1) && (i < sizeof(commands) / sizeof(*commands)); ++i) {
+        if (strcmp(argv[1], commands[i].name) == 0) {
+            return commands[i].run(argc - 1, argv + 1);
+        }
     }
-
-    if (strcmp(command, "run") == 0) {
-        return ucx_crypto_run(argc - 1, argv + 1);
-    }
-
-    if (strcmp(command, "speed") == 0) {
-        return ucx_crypto_speed(argc - 1, argv + 1);
-    }
-
     return ucx_crypto_no_options(argc, argv);
 }

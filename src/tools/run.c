@@ -79,6 +79,22 @@ static void ucx_crypto_preload(const char *library)
     free(text);
 }
 
+void ucx_crypto_turn_on(bool coll)
+{
+    if (!ucp_crypto_name_in_tls()) {
+        uct_crypto_stop("UCX's settings are invalid. UCX's log says which");
+    }
+    ucx_crypto_preload("libuct_crypto.so.0");
+    if (coll) {
+        ucx_crypto_preload("libucx-crypto-coll.so");
+    }
+    ucx_crypto_calm_ucx();
+
+    /* Here too, because a program that the loader preloads nothing into, such as
+     * a static one, must find its peers unreachable and not use plaintext. */
+    ucx_crypto_need(ucp_crypto_confine() && (setenv(UCP_CRYPTO_RUN_MARK, "1", 1) == 0));
+}
+
 int ucx_crypto_run(int argc, char **argv)
 {
     int coll                      = 0, option, error;
@@ -95,19 +111,7 @@ int ucx_crypto_run(int argc, char **argv)
     }
 
     ucx_crypto_refuse_launcher(argv[optind]);
-    if (!ucp_crypto_name_in_tls()) {
-        uct_crypto_stop("UCX's settings are invalid. UCX's log says which");
-    }
-    ucx_crypto_preload("libuct_crypto.so.0");
-    if (coll) {
-        ucx_crypto_preload("libucx-crypto-coll.so");
-    }
-    ucx_crypto_calm_ucx();
-
-    /* Here too, because a program that the loader preloads nothing into, such as
-     * a static one, must find its peers unreachable and not use plaintext. */
-    ucx_crypto_need(ucp_crypto_confine() && (setenv(UCP_CRYPTO_RUN_MARK, "1", 1) == 0));
-
+    ucx_crypto_turn_on(coll);
     execvp(argv[optind], argv + optind);
     error = errno;
     uct_crypto_say("cannot run '%s': %s", argv[optind], strerror(error));

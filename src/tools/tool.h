@@ -9,9 +9,13 @@
 
 #define UCX_CRYPTO_EXIT_USAGE 2
 
+int ucx_crypto_doctor(int argc, char **argv);
 int ucx_crypto_keygen(int argc, char **argv);
 int ucx_crypto_run(int argc, char **argv);
 int ucx_crypto_speed(int argc, char **argv);
+
+/* Loads the plugin, and prepares the environment for a program. Stops on failure. */
+void ucx_crypto_turn_on(bool coll);
 
 /* Prints the help, and returns the status for having done so on `stream`. */
 int ucx_crypto_usage(FILE *stream);

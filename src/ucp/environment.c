@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/api/ucp.h>
+#include <ucs/sys/string.h>
+#include <uct/crypto/crypto_log.h>
 
 const ucp_crypto_ompi_rule_t ucp_crypto_ompi_rules[] = {
         {"pml", "ucx", {"ucx"}},
@@ -25,6 +27,31 @@ static const char *const ucp_crypto_confinement[][2] = {
         {"UCC_CL_BASIC_TLS", "ucp,self"},
         {"UCC_CL_HIER_TLS", "ucp,self"},
 };
+
+/* An empty list, or one that starts with ^, leaves the choice to Open MPI. */
+static bool ucp_crypto_ompi_obeys(const ucp_crypto_ompi_rule_t *rule, const char *value)
+{
+    char *copy = strdup(value), *item, *rest;
+    bool ok    = (copy != NULL) && (copy[strspn(copy, ",")] != '\0');
+
+    for (item = ok ? strtok_r(copy, ",", &rest) : NULL; ok && (item != NULL);
+         item = strtok_r(NULL, ",", &rest)) {
+        ok = ucs_string_find_in_list(item, (const char **)rule->allowed, 1) >= 0;
+    }
+    free(copy);
+    return ok;
+}
+
+void ucp_crypto_ompi_enforce(const ucp_crypto_ompi_rule_t *rule, const char *value)
+{
+    if (!ucp_crypto_ompi_obeys(rule, value)) {
+        uct_crypto_stop("Open MPI's setting %s='%s' lets it send outside UCX, "
+                        "in plaintext. Start each rank with 'ucx-crypto run' "
+                        "or give '--mca %s %s', and remove any other value "
+                        "from openmpi-mca-params-override.conf",
+                        rule->framework, value, rule->framework, rule->setting);
+    }
+}
 
 /* UCP has no call that returns one setting, so read its own print-out. */
 char *ucp_crypto_read_tls(void)

@@ -21,6 +21,9 @@ typedef struct {
 /* Ends with a NULL framework. */
 extern const ucp_crypto_ompi_rule_t ucp_crypto_ompi_rules[];
 
+/* Stops the process if that value of the framework allows another component. */
+void ucp_crypto_ompi_enforce(const ucp_crypto_ompi_rule_t *rule, const char *value);
+
 /* The process-wide UCX_TLS, from the environment or ucx.conf, to be freed. NULL
  * if UCX's settings are invalid, which UCX has then logged. */
 char *ucp_crypto_read_tls(void);

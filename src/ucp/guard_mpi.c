@@ -36,20 +36,6 @@ static const void *ucp_crypto_ompi_variable(const char *name)
                    : NULL;
 }
 
-/* An empty list, or one that starts with ^, leaves the choice to Open MPI. */
-static bool ucp_crypto_ompi_obeys(const ucp_crypto_ompi_rule_t *rule, const char *value)
-{
-    char *copy = strdup(value), *item, *rest;
-    bool ok    = (copy != NULL) && (copy[strspn(copy, ",")] != '\0');
-
-    for (item = ok ? strtok_r(copy, ",", &rest) : NULL; ok && (item != NULL);
-         item = strtok_r(NULL, ",", &rest)) {
-        ok = ucs_string_find_in_list(item, (const char **)rule->allowed, 1) >= 0;
-    }
-    free(copy);
-    return ok;
-}
-
 void ucp_crypto_guard_iface_opened(void)
 {
     const int *hcoll = ucp_crypto_ompi_variable("coll_hcoll_enable");
@@ -57,15 +43,9 @@ void ucp_crypto_guard_iface_opened(void)
 
     for (rule = ucp_crypto_ompi_rules; rule->framework != NULL; ++rule) {
         const char *const *variable = ucp_crypto_ompi_variable(rule->framework);
-        const char *value           = ((variable == NULL) || (*variable == NULL)) ? ""
-                                                                                  : *variable;
 
-        if ((variable != NULL) && !ucp_crypto_ompi_obeys(rule, value)) {
-            uct_crypto_stop("Open MPI's setting %s='%s' lets it send outside UCX, "
-                            "in plaintext. Start each rank with 'ucx-crypto run' "
-                            "or give '--mca %s %s', and remove any other value "
-                            "from openmpi-mca-params-override.conf",
-                            rule->framework, value, rule->framework, rule->setting);
+        if (variable != NULL) {
+            ucp_crypto_ompi_enforce(rule, (*variable == NULL) ? "" : *variable);
         }
     }
 

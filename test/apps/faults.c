@@ -29,9 +29,12 @@ EXPORT const char *ucp_get_version_string(void)
     return fault_is("other-ucx") ? "1.99.0" : NEXT(ucp_get_version_string)();
 }
 
-/* A host with a GPU, on which one rank's buffers may look like the GPU's. */
+/* A host with RDMA, or with a GPU, on which buffers may look like the GPU's. */
 EXPORT int access(const char *path, int mode)
 {
+    if (fault_is("rdma") && (strcmp(path, "/dev/infiniband") == 0)) {
+        return 0;
+    }
     return ((fault_is("gpu") || fault_is("gpu-buffers")) &&
             (strcmp(path, "/dev/kfd") == 0))
                    ? 0

@@ -4,6 +4,7 @@
 #include "../unit/relay.h"
 #include "../unit/side.h"
 
+#include <dlfcn.h>
 #include <fuzzer/FuzzedDataProvider.h>
 #include <map>
 #include <sys/mman.h>
@@ -16,6 +17,8 @@ namespace
 {
 
 using Input = FuzzedDataProvider;
+
+bool is_forging;
 
 void require(bool condition)
 {
@@ -128,7 +131,9 @@ void fuzz_link(Input &input)
         // An inner endpoint's address is for UCX to parse, so OPEN stays out.
         uint8_t id = input.ConsumeIntegralInRange<uint8_t>(Relay::data_id, 6);
 
+        is_forging = true;
         pair.relay->inject(direction, id, take_bytes(input, 1024));
+        is_forging = false;
         pair.relay->settle(2);
     }
 
@@ -232,6 +237,17 @@ void fuzz_address(Input &input)
 }
 
 } // namespace
+
+// An rkey is for UCX to parse too. That of verbs is two numbers, but that of shared
+// memory, which no network can reach, names a file, and UCX asserts that it is well
+// formed.
+extern "C" __attribute__((visibility("default"))) ucs_status_t
+uct_rkey_unpack(uct_component_h component, const void *buffer, uct_rkey_bundle_t *rkey)
+{
+    static auto *next = (decltype(&uct_rkey_unpack))dlsym(RTLD_NEXT, __func__);
+
+    return is_forging ? UCS_ERR_INVALID_ADDR : next(component, buffer, rkey);
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

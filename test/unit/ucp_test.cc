@@ -7,8 +7,13 @@
 #include <future>
 #include <spawn.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <thread>
+
+extern "C" {
+#include <ucs/vfs/base/vfs_obj.h>
+}
 
 namespace
 {
@@ -435,3 +440,48 @@ TEST(UcpFailure, SurvivorOfAKilledPeerServesOnAndTakesItBack)
 }
 
 } // namespace
+
+// Through the calls that UCX's FUSE module makes.
+static uint64_t sum_files(const std::string &path, const std::string &suffix)
+{
+    std::vector<std::string> names;
+    ucs_vfs_path_info_t info;
+    uint64_t sum = 0;
+
+    REQUIRE_OK(ucs_vfs_path_get_info(path.c_str(), &info));
+    if (S_ISDIR(info.mode)) {
+        ucs_vfs_path_list_dir(
+                path.c_str(),
+                [](const char *name, void *arg) {
+                    static_cast<decltype(names) *>(arg)->emplace_back(name);
+                },
+                &names);
+    } else if (path.find(suffix) != std::string::npos) {
+        ucs_string_buffer_t text;
+
+        ucs_string_buffer_init(&text);
+        REQUIRE_OK(ucs_vfs_path_read_file(path.c_str(), &text));
+        sum = std::stoull(ucs_string_buffer_cstr(&text));
+        ucs_string_buffer_cleanup(&text);
+    }
+
+    for (const std::string &name : names) {
+        sum += sum_files(std::filesystem::path(path) / name, suffix);
+    }
+    return sum;
+}
+
+TEST(Vfs, ShowsLiveCounters)
+{
+    Worker a, b;
+    Bytes sent(100000), received(sent.size());
+    ucp_ep_h ep = a.connect(b);
+
+    for (size_t round = 1; round <= 2; ++round) {
+        ucs_status_ptr_t request = a.send(ep, sent);
+
+        REQUIRE_OK(Worker::wait(b.receive(received)));
+        REQUIRE_OK(Worker::wait(request));
+        EXPECT_EQ(sum_files("/uct", "/crypto/sealed") / sent.size(), round);
+    }
+}

@@ -153,8 +153,7 @@ static ucs_status_t uct_crypto_iface_open_link(uct_crypto_iface_t *iface,
     iface->address.kind = htole16(ucs_crc16_string(name));
     iface->tally        = (uct_crypto_tally_t){.link_name = name,
                                                .counters  = &iface->pipeline.counters};
-    ucs_info("crypto: %s carries ciphertext over %s", params->mode.device.dev_name,
-             name);
+    ucs_info(UCT_CRYPTO_LINK_LOG, params->mode.device.dev_name, name);
     return is_sock ? uct_crypto_sock_open(&link_params, &iface->link)
                    : uct_crypto_inner_open(&link_params, &iface->link);
 }

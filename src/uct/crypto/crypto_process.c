@@ -3,7 +3,6 @@
 #include "crypto_audit.h"
 #include "crypto_log.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -42,29 +41,10 @@ static void uct_crypto_process_init(void)
         return;
     }
 
-    dlerror(); /* forgets earlier failures, which are not the library's */
     process->settings = settings;
-    process->suite    = (uct_crypto_suite_t){uct_crypto_aead_find(settings->lib),
+    process->suite    = (uct_crypto_suite_t){uct_crypto_settings_aead(settings),
                                              settings->cipher, ucs_ilog2(settings->rekey)};
-    if (process->suite.aead == NULL) {
-        const char *cause = dlerror();
-
-        uct_crypto_say("UCX_CRYPTO_LIB=%s cannot be used: %s. Use auto or openssl",
-                       uct_crypto_lib_names[settings->lib],
-                       (cause != NULL)
-                               ? cause
-                               : "it is not in this build, or not for this CPU");
-        return;
-    }
-
-    if (!uct_crypto_aead_has(process->suite.aead, settings->cipher)) {
-        uct_crypto_say("UCX_CRYPTO_LIB=%s has only AES-256. Use another library, or "
-                       "UCX_CRYPTO_CIPHER=aes256gcm on all hosts",
-                       uct_crypto_lib_names[settings->lib]);
-        return;
-    }
-
-    key = uct_crypto_process_load_key(settings);
+    key = (process->suite.aead == NULL) ? NULL : uct_crypto_process_load_key(settings);
     if (key == NULL) {
         return;
     }

@@ -6,6 +6,7 @@
 
 #include <coll/module.h>
 #include <ctype.h>
+#include <dlfcn.h>
 #include <pwd.h>
 
 #define UCT_CRYPTO_KEY_SUBPATH "ucx-crypto/key"
@@ -209,6 +210,29 @@ uct_crypto_settings_t *uct_crypto_settings_read(void)
         return NULL;
     }
     return settings;
+}
+
+const uct_crypto_aead_t *uct_crypto_settings_aead(const uct_crypto_settings_t *settings)
+{
+    const uct_crypto_aead_t *aead;
+    const char *cause;
+
+    dlerror(); /* forgets earlier failures, which are not the library's */
+    aead  = uct_crypto_aead_find(settings->lib);
+    cause = dlerror();
+    if (aead == NULL) {
+        uct_crypto_say("UCX_CRYPTO_LIB=%s cannot be used: %s. Use auto or openssl",
+                       uct_crypto_lib_names[settings->lib],
+                       (cause != NULL)
+                               ? cause
+                               : "it is not in this build, or not for this CPU");
+    } else if (!uct_crypto_aead_has(aead, settings->cipher)) {
+        uct_crypto_say("UCX_CRYPTO_LIB=%s has only AES-256. Use another library, or "
+                       "UCX_CRYPTO_CIPHER=aes256gcm on all hosts",
+                       uct_crypto_lib_names[settings->lib]);
+        return NULL;
+    }
+    return aead;
 }
 
 static const char *uct_crypto_home(void)

@@ -3,9 +3,13 @@
 #ifndef UCT_CRYPTO_SETTINGS_H_
 #define UCT_CRYPTO_SETTINGS_H_
 
+#include "aead/aead.h"
 #include "compat.h"
 
 #define UCT_CRYPTO_NAME "crypto"
+
+/* With a device and its link. 'ucx-crypto doctor' watches the log for it. */
+#define UCT_CRYPTO_LINK_LOG "crypto: %s carries ciphertext over %s"
 
 typedef enum {
     UCT_CRYPTO_ON_ERROR_AUTO,
@@ -50,6 +54,10 @@ uct_crypto_settings_t *uct_crypto_settings_read(void);
 
 /* The key file's path, to be freed. On failure, says why and returns NULL. */
 char *uct_crypto_settings_key_path(const uct_crypto_settings_t *settings);
+
+/* The library, with the cipher. On failure, says why and returns NULL. */
+const uct_crypto_aead_t *
+uct_crypto_settings_aead(const uct_crypto_settings_t *settings);
 
 /* Opens where the records go. On failure, says why. */
 bool uct_crypto_settings_open_audit(const uct_crypto_settings_t *settings,

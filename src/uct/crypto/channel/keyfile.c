@@ -168,3 +168,16 @@ bool uct_crypto_key_fingerprint(const uint8_t *key, char *text)
     snprintf(text, UCT_CRYPTO_FINGERPRINT_SIZE, "%016" PRIx64, be64toh(digest));
     return ok;
 }
+
+bool uct_crypto_key_derive(uint8_t *key, const char *purpose)
+{
+    uint8_t derived[UCT_CRYPTO_PSK_LEN] = {0};
+    char label[256];
+    bool ok = (strlen(purpose) <= 200) &&
+              (snprintf(label, sizeof(label), "ucx-crypto key for %s", purpose) > 0) &&
+              uct_crypto_derive(key, label, derived, sizeof(derived));
+
+    memcpy(key, derived, sizeof(derived));
+    OPENSSL_cleanse(derived, sizeof(derived));
+    return ok;
+}

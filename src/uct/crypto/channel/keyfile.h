@@ -23,6 +23,9 @@ bool uct_crypto_keyfile_read(int fd, uint8_t *key);
 
 bool uct_crypto_key_fingerprint(const uint8_t *key, char *text);
 
+/* Replaces the key by one for this purpose alone, from which it cannot be found. */
+bool uct_crypto_key_derive(uint8_t *key, const char *purpose);
+
 /* Fails if `fd`, opened for `path`, is on a network file system. */
 bool uct_crypto_keyfile_check_fs(int fd, const char *path,
                                  uct_crypto_key_error_t *error);
