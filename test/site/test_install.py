@@ -37,7 +37,8 @@ def place():
 
 def check_job(place, install, prefix, *as_user):
     """The new test bed has a /run of its own, so the place moves to /mnt."""
-    hide = f"mount --bind {place} /mnt; mount -t tmpfs none {BUILD}; mount -t tmpfs none {TOP}"
+    hide = f"mount --bind {place} /mnt"
+    hide += "".join(f"; mount -t tmpfs none {folder}" for folder in (BUILD, TOP))
     script = f"({install})\nPATH=/mnt/{prefix}/bin:$PATH bed/hosts sh -ec '{JOB}'"
     result = run(
         *(

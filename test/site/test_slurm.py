@@ -31,7 +31,8 @@ START = """
         --seed-file=/run/munge-files/seed
     slurmctld-wlm -D >controller.log 2>&1 &
     for host in a b; do
-        ssh $host "mount -t tmpfs none /run/ucx-crypto; mount -t tmpfs none /etc/ucx-crypto
+        ssh $host "mount -t tmpfs none /run/ucx-crypto
+            mount -t tmpfs none /etc/ucx-crypto
             LD_LIBRARY_PATH=$LD_LIBRARY_PATH SLURM_CONF=$SLURM_CONF \\
             slurmd-wlm -D -d $(command -v slurmstepd-wlm)" >$host.log 2>&1 &
     done
@@ -48,20 +49,23 @@ def test_each_job_has_a_key_of_its_own(home):
     (plugins,) = SLURM.glob("lib/*/slurm-wlm")
     hooks = blocks("docs/operations.md", "Slurm", "ini")[0].replace("/usr", str(PREFIX))
     (home / "slurm.conf").write_text(SETTINGS.format(plugins=plugins) + hooks)
+    (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # which stays idle
     keygen, srun = blocks("docs/operations.md", "Slurm")
 
     # After its program, each rank leaves its key where the test can see it.
     (home / "inside").write_text(f"""{START}\n{keygen}
         ssh a cat /etc/ucx-crypto/secret >key-secret
-        sed -i 's/^exec //; $a cp $UCX_CRYPTO_KEY_FILE key-$SLURM_JOB_ID-$SLURM_PROCID' app
+        sed -i 's/^exec //' app
+        sed -i '$a cp $UCX_CRYPTO_KEY_FILE key-$SLURM_JOB_ID-$SLURM_PROCID' app
         for job in 1 2; do {CAPTURE} wire-$job {srun.strip()}; done
         srun -N 2 ucx-crypto doctor
         until [ -z "$(squeue -h)" ]; do sleep 0.1; done
         echo "left: <$(ssh a ls /run/ucx-crypto)$(ssh b ls /run/ucx-crypto)>"
 
-        hook="env SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURM_CLUSTER_NAME=bed SLURM_JOB_ID=1 \\
-            SLURM_JOB_UID=65534 $PREFIX/share/ucx-crypto/slurm-hook"
-        ssh a "$hook; stat -c 'owner: %u %a' /run/ucx-crypto/1; cp /run/ucx-crypto/1 key-other"
+        hook="env SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURM_CLUSTER_NAME=bed \\
+            SLURM_JOB_ID=1 SLURM_JOB_UID=65534 $PREFIX/share/ucx-crypto/slurm-hook"
+        ssh a "$hook; stat -c 'owner: %u %a' /run/ucx-crypto/1"
+        ssh a "cp /run/ucx-crypto/1 key-other"
         ssh a "chmod 640 /etc/ucx-crypto/secret; ! $hook"
     """)
     script = f"""cp -r /etc etc; mkdir -p etc/ucx-crypto; mount --bind etc /etc
