@@ -61,15 +61,15 @@ static void coll_share_parts(coll_sum_t sum, int leaders)
 static void coll_reduce_piece(coll_algorithm_t algorithm, coll_sum_t sum,
                               const uint8_t *in, int leaders)
 {
-    static void (*const exchanges[])(coll_sum_t, const coll_group_t *) = {
-            [COLL_DOUBLING]     = coll_exchange_doubling,
-            [COLL_RABENSEIFNER] = coll_exchange_rabenseifner,
-            [COLL_RING]         = coll_exchange_ring};
+    void (*exchange)(coll_sum_t, const coll_group_t *) =
+            (algorithm.exchange == COLL_RING)           ? coll_exchange_ring
+            : (algorithm.exchange == COLL_RABENSEIFNER) ? coll_exchange_rabenseifner
+                                                        : coll_exchange_doubling;
     const int me = sum.layout->node.me;
 
     if (algorithm.shape == COLL_FLAT) {
         memmove(sum.data, in, coll_sum_span(sum).length);
-        exchanges[algorithm.exchange](sum, &sum.layout->all);
+        exchange(sum, &sum.layout->all);
         return;
     }
 
@@ -80,8 +80,7 @@ static void coll_reduce_piece(coll_algorithm_t algorithm, coll_sum_t sum,
         }
         coll_exchange_gather(sum);
     } else if (me < leaders) {
-        exchanges[algorithm.exchange](coll_sum_parts(sum, me, me + 1, leaders),
-                                      &sum.layout->lane);
+        exchange(coll_sum_parts(sum, me, me + 1, leaders), &sum.layout->lane);
     }
     coll_share_parts(sum, leaders);
 }

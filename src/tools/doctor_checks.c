@@ -175,8 +175,11 @@ static rlim_t ucx_crypto_limit(int resource, rlim_t unit, const char *format,
     struct rlimit limit = {0};
 
     getrlimit(resource, &limit);
-    ucx_crypto_saw(value, (limit.rlim_cur == RLIM_INFINITY) ? "unlimited" : format,
-                   limit.rlim_cur / unit);
+    if (limit.rlim_cur == RLIM_INFINITY) {
+        ucx_crypto_saw(value, "unlimited");
+    } else {
+        ucx_crypto_saw(value, format, limit.rlim_cur / unit);
+    }
     return limit.rlim_cur / unit;
 }
 
@@ -210,15 +213,19 @@ static char *ucx_crypto_output_of(const char *command)
     return ((pipe != NULL) && (getdelim(&text, &size, '\0', pipe) > 0)) ? text : NULL;
 }
 
-static const char *ucx_crypto_ompi_value(const char *listing, const char *name)
+static void ucx_crypto_check_ompi_rule(const char *listing,
+                                       const ucp_crypto_ompi_rule_t *rule)
 {
-    char pattern[64];
+    char text[UCX_CRYPTO_VALUE_SIZE];
     const char *found;
 
-    snprintf(pattern, sizeof(pattern), ":param:%s:value:", name);
-    found = strstr(listing, pattern);
-    found = (found == NULL) ? "" : (found + strlen(pattern));
-    return strndup(found, strcspn(found, "\n"));
+    snprintf(text, sizeof(text), ":param:%s:value:", rule->framework);
+    found = strstr(listing, text);
+    if (found != NULL) {
+        found += strlen(text);
+        ucx_crypto_saw(text, "%.*s", (int)strcspn(found, "\n"), found);
+        ucp_crypto_ompi_enforce(rule, text);
+    }
 }
 
 /* Of the libraries on PATH, with the settings that a rank would have. */
@@ -235,7 +242,7 @@ static ucx_crypto_level_t ucx_crypto_check_mpi(char *value)
 
     for (const ucp_crypto_ompi_rule_t *rule = ucp_crypto_ompi_rules;
          (ompi != NULL) && (rule->framework != NULL); ++rule) {
-        ucp_crypto_ompi_enforce(rule, ucx_crypto_ompi_value(ompi, rule->framework));
+        ucx_crypto_check_ompi_rule(ompi, rule);
     }
 
     if ((ompi != NULL) && (strstr(ompi, "mca:pml:ucx:") == NULL)) {

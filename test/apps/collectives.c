@@ -183,7 +183,7 @@ static void check_allreduce(MPI_Comm comm)
 static void check_allgather(MPI_Comm comm, int size)
 {
     const MPI_Datatype types[] = {MPI_INT, MPI_2INT, ends, backwards};
-    size_t from = draw(&own_seed, COUNT(types)), to = draw(&own_seed, COUNT(types));
+    size_t from = draw(&own_seed, 4), to = draw(&own_seed, 4);
     bool in_place = draw(&common_seed, 2);
     int pairs     = draw_count(16);
     size_t bytes  = 3 * sizeof(int) * pairs * size;

@@ -31,6 +31,7 @@ static inline void require(int ok, const char *what, size_t size)
     if (!ok) {
         fprintf(stderr, "rank %d: %s of %zu bytes is wrong\n", rank, what, size);
         MPI_Abort(MPI_COMM_WORLD, 3);
+        abort();
     }
 }
 

@@ -251,12 +251,13 @@ uct_rkey_unpack(uct_component_h component, const void *buffer, uct_rkey_bundle_t
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    static const char *name  = getenv("FUZZ_TARGET");
     static const auto target = std::map<std::string, void (*)(Input &)>{
             {"keyfile", fuzz_keyfile},
             {"handshake", fuzz_handshake},
             {"link", fuzz_link},
             {"messages", fuzz_messages},
-            {"address", fuzz_address}}.at(getenv("FUZZ_TARGET"));
+            {"address", fuzz_address}}.at((name == nullptr) ? "link" : name);
     Input input(data, size);
 
     target(input);

@@ -18,6 +18,7 @@ SlurmdSpoolDir=/run/spool-%n
 SlurmdPidFile=/run/slurmd-%n.pid
 ProctrackType=proctrack/pgid
 MailProg=/bin/true
+TmpFS=/dev/shm
 NodeName=a,b
 PartitionName=all Nodes=a,b Default=yes
 """

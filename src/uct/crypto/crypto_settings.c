@@ -291,7 +291,7 @@ bool uct_crypto_settings_open_audit(const uct_crypto_settings_t *settings,
 {
     static const char *names[] = {"off", "text", "json", "syslog", NULL};
     char text[PATH_MAX], *file = text, *path;
-    int format;
+    ssize_t format;
 
     ucs_strncpy_safe(text, settings->audit, sizeof(text));
     format = ucs_string_find_in_list(uct_crypto_clean_word(strsep(&file, ":")), names,
