@@ -147,7 +147,7 @@ def parameters(model: Model) -> str:
 
 def forecast(model: Model) -> str:
     rows = [["predicted", "one rank fills", "cores over TCP", "cores over RDMA"]]
-    rows[0] += [f"all-reduce, 8 nodes, {count} leaders" for count in LEADERS]
+    rows[0] += [f"all-reduce, 8 nodes, L = {count}" for count in LEADERS]
     for gigabits in (10, 25, 100, 200, 400):
         link = replace(model, wire=8e-3 / gigabits)
         rows.append(

@@ -227,11 +227,15 @@ static const pattern_t patterns[] = {{"latency", latency},
                                      {"allgather", all_gather},
                                      {NULL}};
 
-/* A reduction, so that the next sample starts at the same time everywhere. */
+/* A reduction, so that the next sample starts at the same time everywhere. No contender
+ * replaces the non-blocking one. */
 static int agree(int more)
 {
+    MPI_Request pending;
+
     more = more || (rank != 0);
-    MPI_Allreduce(MPI_IN_PLACE, &more, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    MPI_Iallreduce(MPI_IN_PLACE, &more, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &pending);
+    MPI_Wait(&pending, MPI_STATUS_IGNORE);
     return more;
 }
 
