@@ -1,7 +1,7 @@
 # rpmbuild -tb --define 'ucx_source /path/to/ucx-VERSION' ucx-crypto-VERSION.tar.gz
 # For the collectives, first load the module of each MPI.
 
-%global ucx_version %(sed -n 's/.*UCT_VERNO_STRING *"\(.*\)"/\1/p' %{_includedir}/uct/api/version.h)
+%global ucx_version %(grep UCT_VERNO_STRING %{_includedir}/uct/api/version.h | cut -d '"' -f 2)
 
 Name:          ucx-crypto
 Version:       0.1.0
