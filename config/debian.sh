@@ -7,7 +7,7 @@ build_packages=(gcc g++ make autoconf automake libtool pkg-config dpkg-dev
 [[ $(uname -m) != x86_64 ]] || build_packages+=(libipsec-mb-dev)
 mpi_packages=(openmpi-bin libopenmpi-dev libibverbs-dev iproute2 hostname procps)
 test_packages=(libgtest-dev clang libclang-rt-dev clang-format clang-tidy shellcheck git
-    openssl nftables mpich libmpich-dev python3-mpi4py gfortran libmunge2 liblz4-1 libreadline8)
+    openssl nftables mpich libmpich-dev python3-mpi4py gfortran acl libmunge2 liblz4-1 libreadline8)
 deb_packages=(build-essential debhelper libopenmpi-dev libmpich-dev)
 bench_packages=(python3-venv hpcc wireguard-go wireguard-tools)
 cipher_packages=(android-libboringssl-dev libsodium-dev libcrypto++-dev libjemalloc2)

@@ -80,7 +80,34 @@ static void coll_circulate(coll_blocks_t blocks)
     }
 }
 
-/* The address of the first byte, for a buffer that may be MPI_BOTTOM. */
+static bool coll_is_plain(MPI_Datatype type)
+{
+    MPI_Count size, lower, extent;
+
+    PMPI_Type_size_x(type, &size);
+    PMPI_Type_get_extent_x(type, &lower, &extent);
+    return (size == extent) && coll_type_is_named(type);
+}
+
+/* By a send to self, because MPICH's MPI_Pack refuses MPI_BOTTOM. */
+static void coll_convert(const coll_layout_t *layout, const void *in, int in_count,
+                         MPI_Datatype in_type, void *out, int count, MPI_Datatype type)
+{
+    if ((type == MPI_PACKED) && coll_is_plain(in_type)) {
+        memcpy(out, in, count);
+    } else {
+        PMPI_Sendrecv(in, in_count, in_type, layout->all.me, COLL_TAG_DATA, out, count,
+                      type, layout->all.me, COLL_TAG_DATA, layout->comm,
+                      MPI_STATUS_IGNORE);
+    }
+}
+
+/* The buffer may be MPI_BOTTOM, which is NULL. */
+static void *coll_offset(const void *buffer, MPI_Count bytes)
+{
+    return (void *)((uintptr_t)buffer + bytes);
+}
+
 static const void *coll_first_byte(const void *buffer, MPI_Datatype type)
 {
     MPI_Aint lower = 0, extent;
@@ -88,7 +115,7 @@ static const void *coll_first_byte(const void *buffer, MPI_Datatype type)
     if (buffer != MPI_IN_PLACE) {
         PMPI_Type_get_true_extent(type, &lower, &extent);
     }
-    return (const void *)((uintptr_t)buffer + lower);
+    return coll_offset(buffer, lower);
 }
 
 /* Ranks may differ in their types, so only the size decides. A rank whose type is not a
@@ -101,7 +128,7 @@ bool coll_allgather(const void *in, int in_count, ucp_crypto_handle_t in_handle,
     coll_blocks_t blocks        = {coll_layout((MPI_Comm)comm), out};
     const coll_layout_t *layout = blocks.layout;
     MPI_Count size, lower, extent;
-    bool is_plain;
+    uint8_t *own;
 
     if ((layout == NULL) || (count <= 0) || (type == MPI_DATATYPE_NULL)) {
         return false;
@@ -116,23 +143,22 @@ bool coll_allgather(const void *in, int in_count, ucp_crypto_handle_t in_handle,
         return false;
     }
 
-    is_plain    = (size == extent) && coll_type_is_named(type);
-    blocks.data = is_plain ? out : coll_alloc(layout->all.size, blocks.block);
-    if ((in != MPI_IN_PLACE) || !is_plain) {
-        bool in_place = (in == MPI_IN_PLACE);
-
-        PMPI_Pack(in_place ? (uint8_t *)out + (extent * count * layout->all.me) : in,
-                  in_place ? count : in_count, in_place ? type : in_type,
-                  blocks.data + (layout->all.me * blocks.block), (int)blocks.block,
-                  &(int){0}, layout->comm);
+    blocks.data = coll_is_plain(type) ? out
+                                      : coll_alloc(layout->all.size, blocks.block);
+    own         = blocks.data + (layout->all.me * blocks.block);
+    if (in != MPI_IN_PLACE) {
+        coll_convert(layout, in, in_count, in_type, own, (int)blocks.block, MPI_PACKED);
+    } else if (blocks.data != out) {
+        coll_convert(layout, coll_offset(out, extent * count * layout->all.me), count,
+                     type, own, (int)blocks.block, MPI_PACKED);
     }
 
     coll_circulate(blocks);
-    if (!is_plain) {
+    if (blocks.data != out) {
         for (int rank = 0; rank < layout->all.size; ++rank) {
-            PMPI_Unpack(blocks.data + (rank * blocks.block), (int)blocks.block,
-                        &(int){0}, (uint8_t *)out + (extent * count * rank), count,
-                        type, layout->comm);
+            coll_convert(layout, blocks.data + (rank * blocks.block), (int)blocks.block,
+                         MPI_PACKED, coll_offset(out, extent * count * rank), count,
+                         type);
         }
         free(blocks.data);
     }

@@ -6,12 +6,17 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <uct/crypto/crypto_log.h>
+
+/* Each takes memory, and one of the 2,048 communicators that MPICH allows. */
+#define COLL_MAX_LAYOUTS 32
 
 /* What each rank tells all others. */
 typedef struct {
@@ -26,6 +31,7 @@ const coll_module_t ucx_crypto_coll_module = {coll_init, coll_allreduce,
 
 unsigned coll_forced;
 static int coll_key;
+static atomic_int coll_num_layouts;
 
 /* Other ranks are waiting, so there is no way back. */
 void *coll_alloc(size_t count, size_t size)
@@ -65,12 +71,17 @@ static int coll_layout_free(MPI_Comm comm, int key, void *value, void *unused)
     free(layout->storage);
     free(layout->nodes);
     free(layout);
+    --coll_num_layouts;
     return MPI_SUCCESS;
 }
 
 void coll_init(unsigned forced)
 {
     coll_forced = forced;
+}
+
+static void coll_create_key(void)
+{
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, coll_layout_free, &coll_key, NULL);
 }
 
@@ -193,7 +204,8 @@ static coll_layout_t *coll_layout_create(MPI_Comm comm)
 
     PMPI_Comm_test_inter(comm, &is_inter);
     PMPI_Comm_size(comm, &size);
-    if (is_inter || (size == 1)) {
+    if (is_inter || (size == 1) ||
+        !coll_on_all_ranks(comm, coll_num_layouts < COLL_MAX_LAYOUTS)) {
         return NULL;
     }
 
@@ -207,6 +219,7 @@ static coll_layout_t *coll_layout_create(MPI_Comm comm)
         free(layout);
         return NULL;
     }
+    ++coll_num_layouts;
     PMPI_Comm_set_errhandler(layout->comm, MPI_ERRORS_ARE_FATAL);
 
     cards = coll_exchange_cards(layout);
@@ -228,11 +241,20 @@ static coll_layout_t *coll_layout_create(MPI_Comm comm)
 
 coll_layout_t *coll_layout(MPI_Comm comm)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int found, initialized, finalized;
     void *layout = NULL;
-    int found;
 
-    if ((comm != MPI_COMM_NULL) &&
-        (PMPI_Comm_get_attr(comm, coll_key, (void *)&layout, &found) == MPI_SUCCESS) &&
+    /* MPI_Reduce_local and our key need MPI_Init, which a program with sessions may
+     * skip. */
+    PMPI_Initialized(&initialized);
+    PMPI_Finalized(&finalized);
+    if (!initialized || finalized || (comm == MPI_COMM_NULL)) {
+        return NULL;
+    }
+
+    pthread_once(&once, coll_create_key);
+    if ((PMPI_Comm_get_attr(comm, coll_key, (void *)&layout, &found) == MPI_SUCCESS) &&
         !found) {
         layout = coll_layout_create(comm);
         PMPI_Comm_set_attr(comm, coll_key, layout);

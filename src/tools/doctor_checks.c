@@ -47,14 +47,18 @@ static ucx_crypto_level_t ucx_crypto_check_ucx(char *value)
     return UCX_CRYPTO_OK;
 }
 
-/* What must be the same on all hosts. */
+/* Shows those that must be the same on all hosts. */
 static ucx_crypto_level_t ucx_crypto_check_settings(char *value)
 {
     const uct_crypto_settings_t *settings = ucx_crypto_settings();
+    uct_crypto_audit_format_t format;
+    int fd;
 
-    ucx_crypto_saw(value, "%s, new keys after %zu MiB",
-                   uct_crypto_cipher_names[settings->cipher], settings->rekey >> 20);
-    return UCX_CRYPTO_OK;
+    ucx_crypto_saw(value, "%s, new keys after %zu MiB, %s all-reduce",
+                   uct_crypto_cipher_names[settings->cipher], settings->rekey >> 20,
+                   uct_crypto_allreduce_names[settings->allreduce]);
+    return uct_crypto_settings_open_audit(settings, &format, &fd) ? UCX_CRYPTO_OK
+                                                                  : UCX_CRYPTO_FAILED;
 }
 
 static ucx_crypto_level_t ucx_crypto_check_key(char *value)
@@ -232,6 +236,7 @@ static void ucx_crypto_check_ompi_rule(const char *listing,
 static ucx_crypto_level_t ucx_crypto_check_mpi(char *value)
 {
     const char *ompi, *mpich;
+    int usable;
 
     ucp_crypto_confine();
     ompi  = ucx_crypto_output_of("ompi_info --all --parsable 2>/dev/null");
@@ -245,16 +250,16 @@ static ucx_crypto_level_t ucx_crypto_check_mpi(char *value)
         ucx_crypto_check_ompi_rule(ompi, rule);
     }
 
-    if ((ompi != NULL) && (strstr(ompi, "mca:pml:ucx:") == NULL)) {
-        return ucx_crypto_warn(
-                "Open MPI has no UCX, so its jobs would stop. Use one that "
-                "was built with --with-ucx");
+    usable = ((ompi != NULL) && (strstr(ompi, "mca:pml:ucx:") != NULL)) +
+             ((mpich != NULL) && (strstr(mpich, "ucx") != NULL));
+    if (usable == (ompi != NULL) + (mpich != NULL)) {
+        return UCX_CRYPTO_OK;
     }
-    return ((mpich != NULL) && (strstr(mpich, "ucx") == NULL))
-                   ? ucx_crypto_warn(
-                             "MPICH does not use UCX, so its jobs would stop. Use "
-                             "one that was built with --with-device=ch4:ucx")
-                   : UCX_CRYPTO_OK;
+
+    uct_crypto_say(
+            "an MPI on the PATH does not use UCX, so its jobs would stop. Use an "
+            "Open MPI built with --with-ucx, or an MPICH with --with-device=ch4:ucx");
+    return (usable > 0) ? UCX_CRYPTO_WARNING : UCX_CRYPTO_FAILED;
 }
 
 const ucx_crypto_check_t ucx_crypto_checks[] = {

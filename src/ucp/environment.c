@@ -20,6 +20,8 @@ static const char *const ucp_crypto_confinement[][2] = {
          * start. */
         {"OMPI_MCA_pml_ucx_tls", "crypto"},
         {"OMPI_MCA_pml_ucx_devices", "any"},
+        /* It would warn about these even if the site forces the same values. */
+        {"OMPI_MCA_mca_base_suppress_override_warning", "1"},
         /* hcoll, and UCC's other transports, use verbs, NCCL or SHARP directly. */
         {"OMPI_MCA_coll_hcoll_enable", "0"},
         {"MPIR_CVAR_ENABLE_HCOLL", "0"},

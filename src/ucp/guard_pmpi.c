@@ -5,7 +5,16 @@
 
 #include "guard.h"
 
+#include <stdatomic.h>
 #include <uct/crypto/crypto_log.h>
+
+/* What a call leaves the application with. MPICH opens its network only for the second.
+ */
+typedef enum {
+    UCP_CRYPTO_SESSION,
+    UCP_CRYPTO_COMMUNICATOR,
+    UCP_CRYPTO_WORLD
+} ucp_crypto_stage_t;
 
 /* A profiling tool's MPI_Init calls PMPI_Init, so the wrappers can nest. */
 static __thread unsigned ucp_crypto_init_depth;
@@ -19,9 +28,10 @@ static unsigned ucp_crypto_before_init(void)
 }
 
 /* No data of the application's has been sent when initialization returns. */
-static void ucp_crypto_after_init(unsigned ifaces_before, int result, bool has_world)
+static void ucp_crypto_after_init(unsigned ifaces_before, int result,
+                                  ucp_crypto_stage_t stage)
 {
-    static bool passed;
+    static atomic_bool passed;
     bool is_outermost = (--ucp_crypto_init_depth == 0);
 
     if (!ucp_crypto_guard_is_on()) {
@@ -29,7 +39,7 @@ static void ucp_crypto_after_init(unsigned ifaces_before, int result, bool has_w
     }
 
     passed = passed || (ucp_crypto_guard_ifaces_opened() > ifaces_before);
-    if (!passed && (result == 0)) {
+    if (!passed && (result == 0) && (stage != UCP_CRYPTO_SESSION)) {
         uct_crypto_stop("this MPI library did not open the crypto transport, so "
                         "it would send in plaintext or not at all. Use Open MPI "
                         "with its ucx component or MPICH with ch4:ucx, and check "
@@ -37,7 +47,7 @@ static void ucp_crypto_after_init(unsigned ifaces_before, int result, bool has_w
     }
 
     if (is_outermost) {
-        if (has_world && (result == 0)) {
+        if ((stage == UCP_CRYPTO_WORLD) && (result == 0)) {
             ucp_crypto_guard_check_peers();
         }
         ucp_crypto_guard_watch_init(false);
@@ -82,20 +92,32 @@ static void ucp_crypto_check_spawn(int count, const char *const *commands, int r
     UCP_CRYPTO_WRAP_ONE(MPI_##_name, _params, _args, _before, _after) \
     UCP_CRYPTO_WRAP_ONE(PMPI_##_name, _params, _args, _before, _after)
 
-#define UCP_CRYPTO_WRAP_INIT(_name, _has_world, _params, _args)                        \
+#define UCP_CRYPTO_WRAP_INIT(_name, _stage, _params, _args)                            \
     UCP_CRYPTO_WRAP(_name, _params, _args, unsigned ifaces = ucp_crypto_before_init(), \
-                    ucp_crypto_after_init(ifaces, result, _has_world))
+                    ucp_crypto_after_init(ifaces, result, _stage))
 
-UCP_CRYPTO_WRAP_INIT(Init, true, (int *argc, char ***argv), (argc, argv))
+UCP_CRYPTO_WRAP_INIT(Init, UCP_CRYPTO_WORLD, (int *argc, char ***argv), (argc, argv))
 
-UCP_CRYPTO_WRAP_INIT(Init_thread, true,
+UCP_CRYPTO_WRAP_INIT(Init_thread, UCP_CRYPTO_WORLD,
                      (int *argc, char ***argv, int required, int *provided),
                      (argc, argv, required, provided))
 
-UCP_CRYPTO_WRAP_INIT(Session_init, false,
+UCP_CRYPTO_WRAP_INIT(Session_init, UCP_CRYPTO_SESSION,
                      (ucp_crypto_handle_t info, ucp_crypto_handle_t handler,
                       void *session),
                      (info, handler, session))
+
+UCP_CRYPTO_WRAP_INIT(Comm_create_from_group, UCP_CRYPTO_COMMUNICATOR,
+                     (ucp_crypto_handle_t group, const char *tag,
+                      ucp_crypto_handle_t info, ucp_crypto_handle_t handler,
+                      void *comm),
+                     (group, tag, info, handler, comm))
+
+UCP_CRYPTO_WRAP_INIT(Intercomm_create_from_groups, UCP_CRYPTO_COMMUNICATOR,
+                     (ucp_crypto_handle_t group, int leader, ucp_crypto_handle_t other,
+                      int other_leader, const char *tag, ucp_crypto_handle_t info,
+                      ucp_crypto_handle_t handler, void *comm),
+                     (group, leader, other, other_leader, tag, info, handler, comm))
 
 UCP_CRYPTO_WRAP(Comm_spawn,
                 (const char *command, char **argv, int processes,

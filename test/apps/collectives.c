@@ -2,7 +2,7 @@
  * Checks MPI_Allreduce and MPI_Allgather against the library's non-blocking ones, which
  * nothing replaces.
  *
- *   usage: collectives random SHAPES | allreduce BYTES | allgather BYTES
+ *   usage: collectives [SCENARIO NUMBER]
  */
 
 #include "payload.h"
@@ -287,11 +287,77 @@ static void one_allgather(size_t size)
     free(in);
 }
 
+static void at_absolute_addresses(size_t size)
+{
+    char *out = marked(size, rank), *in = zeros(size * ranks);
+    MPI_Datatype types[2];
+    MPI_Aint address;
+
+    for (int i = 0; i < 2; ++i) {
+        MPI_Get_address(i ? in : out, &address);
+        MPI_Type_create_hindexed_block(1, (int)size, &address, MPI_BYTE, &types[i]);
+        MPI_Type_commit(&types[i]);
+    }
+    MPI_Allgather(MPI_BOTTOM, 1, types[0], MPI_BOTTOM, 1, types[1], MPI_COMM_WORLD);
+    for (int i = 0; i < ranks; ++i) {
+        expect(in + (i * size), size, i, "an all-gather");
+    }
+    MPI_Type_free(&types[0]);
+    MPI_Type_free(&types[1]);
+    free(out);
+    free(in);
+}
+
+static void check_count(MPI_Comm comm)
+{
+    int count = 1, size;
+
+    MPI_Comm_size(comm, &size);
+    MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, comm);
+    require(count == size, "an all-reduce", sizeof(count));
+}
+
+static void many_communicators(size_t count)
+{
+    for (payload = 0; payload < count; ++payload) {
+        MPI_Comm comm;
+
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        check_count(comm);
+    }
+}
+
+/* With no MPI_Init. */
+static int in_a_session(void)
+{
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "all", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL,
+                               &comm);
+    check_count(comm);
+    MPI_Comm_free(&comm);
+    MPI_Group_free(&group);
+    return MPI_Session_finalize(&session);
+#else
+    return EXIT_FAILURE;
+#endif
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 1) {
+        return in_a_session();
+    }
     return run_scenario((const scenario_t[]){{"random", random_shapes},
                                              {"allreduce", one_allreduce},
                                              {"allgather", one_allgather},
+                                             {"bottom", at_absolute_addresses},
+                                             {"many", many_communicators},
                                              {NULL}},
                         argc, argv);
 }

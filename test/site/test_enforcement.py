@@ -31,7 +31,9 @@ def job(home, command):
 def test_mpirun_is_encrypted(key, home, options, stray):
     if stray:
         (home / "ucx.conf").write_text("UCX_TLS=tcp,self\n")
-    job(home, f"mpirun -H a,b {options} ./app").check_wire(readable=False)
+    result = job(home, f"mpirun -H a,b {options} ./app")
+    result.check_wire(readable=False)
+    assert options or "overrid" not in result.output
 
 
 def test_rank_that_escapes_the_plugin_is_stopped(key, home):

@@ -18,6 +18,7 @@ SlurmdSpoolDir=/run/spool-%n
 SlurmdPidFile=/run/slurmd-%n.pid
 ProctrackType=proctrack/pgid
 MailProg=/bin/true
+SchedulerParameters=bf_interval=1
 TmpFS=/dev/shm
 NodeName=a,b
 PartitionName=all Nodes=a,b Default=yes
@@ -59,13 +60,13 @@ def test_each_job_has_a_key_of_its_own(home):
         sed -i 's/^exec //' app
         sed -i '$a cp $UCX_CRYPTO_KEY_FILE key-$SLURM_JOB_ID-$SLURM_PROCID' app
         for job in 1 2; do {CAPTURE} wire-$job {srun.strip()}; done
-        srun -N 2 ucx-crypto doctor
+        srun -w a ucx-crypto doctor : -w b ucx-crypto doctor
         until [ -z "$(squeue -h)" ]; do sleep 0.1; done
         echo "left: <$(ssh a ls /run/ucx-crypto)$(ssh b ls /run/ucx-crypto)>"
 
         hook="env SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURM_CLUSTER_NAME=bed \\
             SLURM_JOB_ID=1 SLURM_JOB_UID=65534 $PREFIX/share/ucx-crypto/slurm-hook"
-        ssh a "$hook; stat -c 'owner: %u %a' /run/ucx-crypto/1"
+        ssh a "$hook; getfacl -n /run/ucx-crypto/1"
         ssh a "cp /run/ucx-crypto/1 key-other"
         ssh a "chmod 640 /etc/ucx-crypto/secret; ! $hook"
     """)
@@ -76,9 +77,15 @@ def test_each_job_has_a_key_of_its_own(home):
         "unshare", "--mount", *shell(home, script, SLURM / "bin", SLURM / "sbin")
     )
 
-    for text in ("left: <>", "owner: 65534 600", "must belong to root, with mode 600"):
+    for text in (
+        "left: <>",
+        "owner: 0",
+        "65534:r--\ngroup::---",
+        "must belong to root, with mode 600",
+    ):
         assert text in result.check().output
-    assert len(set(re.findall(r"host=[ab] .* (key=\w+)", result.output))) == 1
+    first, second = re.findall(r"host=[ab] .* (key=\w+)", result.output)
+    assert first == second
 
     keys = {path.name: path.read_bytes().strip() for path in home.glob("key-*")}
     assert keys["key-1-0"] == keys["key-1-1"] and keys["key-2-0"] == keys["key-2-1"]

@@ -63,6 +63,21 @@ def test_random_shapes_on_mpich(key):
     assert launch("mpich", "abc", 2, *COLL, f"{PROGRAM}-mpich", "random", 9).payload > 2
 
 
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
+@pytest.mark.parametrize(("scenario", "number"), [("bottom", 20000), ("many", 1100)])
+def test_programs_at_the_edges(key, mpi, scenario, number):
+    program = f"{PROGRAM}-mpich" if mpi == "mpich" else PROGRAM
+    assert launch(mpi, "ab", 2, *COLL, program, scenario, number).payload == number
+
+
+def test_program_with_only_a_session(key):
+    if UCX == Path("/usr"):
+        result = launch("mpich", "ab", 2, *COLL, f"{PROGRAM}-mpich")
+    else:
+        result = launch("openmpi", "ab", 2, *COLL, PROGRAM)
+    assert max(sealed(result)) > 0
+
+
 def bound(algorithm, nodes, local):
     """Table II of the paper, in units of the message."""
     ranks = nodes * local

@@ -21,6 +21,22 @@ def doctor(home, script):
 
 FAULTS_AND_REPAIRS = [
     (
+        "settings",
+        "FAILED",
+        "export UCX_CRYPTO_AUDIT=json:logs/audit",
+        "No such file",
+        "every rank can write",
+        "mkdir logs",
+    ),
+    (
+        "mpi",
+        "FAILED",
+        "ln -sf /bin/echo bin/ompi_info; ln -sf /bin/echo bin/mpichversion",
+        "does not use UCX",
+        "--with-ucx",
+        "rm bin/ompi_info bin/mpichversion",
+    ),
+    (
         "key",
         "FAILED",
         f"rm {KEY}",

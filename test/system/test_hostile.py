@@ -31,6 +31,10 @@ def drop(condition=""):
     )
 
 
+NO_ROUTE = """ssh a ip route add unreachable 10.77.0.2
+    ssh b ip route add unreachable 10.77.0.1"""
+
+
 def during_job(cluster, folder, script, *command):
     """In a test bed of its own. $rank1 is that rank's process."""
     folder.mkdir()
@@ -46,17 +50,18 @@ def during_job(cluster, folder, script, *command):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "size", "before"),
+    ("scenario", "size", "event"),
     [
-        ("wait", 100, "sleep 2.5"),
-        ("loop", 100, ""),
-        ("loop", 32 * MIB, ""),
-        ("flood", 1000, "kill -STOP $rank1; sleep 8; kill -0 $job"),
+        ("wait", 100, f"sleep 2.5; {drop()}"),
+        ("loop", 100, drop()),
+        ("loop", 32 * MIB, drop()),
+        ("flood", 1000, f"kill -STOP $rank1; sleep 8; kill -0 $job; {drop()}"),
+        ("flood", 1000, f"{drop()}{NO_ROUTE}; kill -STOP $rank1"),
     ],
-    ids=["idle", "small", "bulk", "window-shut"],
+    ids=["idle", "small", "bulk", "window-shut", "no-route"],
 )
-def test_host_that_vanishes(cluster, home, scenario, size, before):
-    script = f"""{before}\n{drop()}
+def test_host_that_vanishes(cluster, home, scenario, size, event):
+    script = f"""{event}
         timeout 8 sh -c 'until grep -q "channel to" log; do sleep 0.05; done' ||
             echo too late
         kill -CONT $rank1 || true"""

@@ -66,3 +66,8 @@ def test_mpich_on_libfabric_is_stopped(key):
     ours = env(LD_PRELOAD=":".join(f"{UCX}/lib/libuc{x}.so.0" for x in "mstp"))
     result = run(*launch, *ours, *ENCRYPTED, *program, watch=True)
     assert not result.check_stopped("did not open the crypto transport").on_wire()
+
+    # The same with a session in the place of MPI_Init.
+    compile[1] = APPS / "collectives.c"
+    run(*env(MPICH_CC="gcc"), *compile).check()
+    run(*launch, *ours, *ENCRYPTED, program[0]).check_stopped("did not open the crypto")

@@ -15,7 +15,7 @@ static const char *uct_crypto_on_error_names[] = {"auto", "abort", "report", NUL
 
 #define UCT_CRYPTO_ALGORITHM_NAME(_name, _shape, _exchange) _name,
 
-static const char *uct_crypto_allreduce_names[] = {
+const char *uct_crypto_allreduce_names[] = {
         "auto", COLL_ALGORITHMS(UCT_CRYPTO_ALGORITHM_NAME) NULL};
 
 char *uct_crypto_clean_word(char *word)

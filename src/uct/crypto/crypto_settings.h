@@ -40,6 +40,7 @@ typedef struct {
     unsigned allreduce; /* 0, or one of COLL_ALGORITHMS */
 } uct_crypto_settings_t;
 
+extern const char *uct_crypto_allreduce_names[];
 extern ucs_config_field_t uct_crypto_settings_table[];
 
 #define UCT_CRYPTO_SETTINGS_ENTRY                                                 \

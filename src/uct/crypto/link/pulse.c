@@ -22,10 +22,11 @@ static uint32_t uct_crypto_pulse_limit(int fd)
 }
 
 /* A peer that is short of memory drops data but answers, and the kernel may then wait
- * two minutes before it tries again. */
+ * two minutes before it tries again. It does not count those tries as retransmits. */
 static bool uct_crypto_pulse_is_unanswered(const struct tcp_info *info)
 {
     return (info->tcpi_segs_in == 0) || (info->tcpi_probes > 0) ||
+           (info->tcpi_retransmits > 0) ||
            ((info->tcpi_unacked > 0) && (info->tcpi_last_data_sent >= 1000) &&
             (info->tcpi_last_ack_recv > info->tcpi_last_data_sent + 1000));
 }
