@@ -179,14 +179,16 @@ static void check_allreduce(MPI_Comm comm)
     }
 }
 
-/* Each rank has types of its own, for the same pairs of integers. */
+/* Each rank has types of its own, for the same pairs of integers. But not in a call
+ * that is left to MPI, because Open MPI 5.0 then gets it wrong. */
 static void check_allgather(MPI_Comm comm, int size)
 {
     const MPI_Datatype types[] = {MPI_INT, MPI_2INT, ends, backwards};
-    size_t from = draw(&own_seed, 4), to = draw(&own_seed, 4);
-    bool in_place = draw(&common_seed, 2);
-    int pairs     = draw_count(16);
-    size_t bytes  = 3 * sizeof(int) * pairs * size;
+    bool in_place              = draw(&common_seed, 2);
+    int pairs                  = draw_count(16);
+    size_t kinds               = (is_ours && (pairs >= 1024)) ? 4 : 1;
+    size_t from = draw(&own_seed, kinds), to = draw(&own_seed, kinds);
+    size_t bytes = 3 * sizeof(int) * pairs * size;
     char *in = zeros(bytes), *out = zeros(bytes), *wanted = zeros(bytes);
     MPI_Request request;
 
@@ -330,7 +332,7 @@ static void many_communicators(size_t count)
 /* With no MPI_Init. */
 static int in_a_session(void)
 {
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#if MPI_VERSION >= 4
     MPI_Session session;
     MPI_Group group;
     MPI_Comm comm;

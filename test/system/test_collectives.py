@@ -71,11 +71,8 @@ def test_programs_at_the_edges(key, mpi, scenario, number):
 
 
 def test_program_with_only_a_session(key):
-    if UCX == Path("/usr"):
-        result = launch("mpich", "ab", 2, *COLL, f"{PROGRAM}-mpich")
-    else:
-        result = launch("openmpi", "ab", 2, *COLL, PROGRAM)
-    assert max(sealed(result)) > 0
+    """Open MPI has no sessions over UCX."""
+    assert max(sealed(launch("mpich", "ab", 2, *COLL, f"{PROGRAM}-mpich"))) > 0
 
 
 def bound(algorithm, nodes, local):
@@ -147,12 +144,10 @@ MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, [bytearray({M}), MPI.BYTE], MPI.BOR)"""
     ids=["gpu-unused", "gpu-buffers", "no-shared-memory"],
 )
 def test_one_host_decides_for_all(cluster, trouble, is_ours):
-    """Only our single leader seals nothing on half of the ranks."""
-    command = [*env(UCX_CRYPTO_ALLREDUCE="sl-rd"), *COLL, PROGRAM, "allreduce", M]
+    """MPI's own routine would not have every rank seal the whole message."""
+    command = [*env(UCX_CRYPTO_ALLREDUCE="rd"), *COLL, PROGRAM, "allreduce", M]
     result = cluster.job(*command, second=[*trouble, *command], per_host=2, watch=False)
-    assert (
-        sorted(sealed(result.check()))[1:3] == pytest.approx([0, M], abs=M / 100)
-    ) == is_ours
+    assert (sealed(result.check()) == pytest.approx([M] * 4, rel=0.01)) == is_ours
 
 
 def test_ranks_that_force_different_algorithms(cluster):

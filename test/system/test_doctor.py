@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import APP, ENCRYPTED, FAULTS, TOOL, env, run
+from harness import APP, ENCRYPTED, FAULTS, TOOL, Cluster, env, run
 from manual import PREFIX, shell
 
 KEY = ".config/ucx-crypto/key"
@@ -13,7 +13,9 @@ OVERRIDE = "openmpi-mca-params-override.conf"
 
 
 def doctor(home, script):
-    result = run(*shell(home, f"{script}; ucx-crypto doctor --json"))
+    result = run(
+        *Cluster().ssh("a", *shell(home, f"{script}; ucx-crypto doctor --json"))
+    )
     report = json.loads(result.output.splitlines()[-1])
     assert result.status == (report["status"] == "FAILED")
     return report

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import TOOL, TOP, run
+from harness import TOOL, TOP, Cluster, run
 from manual import PREFIX, blocks, shell
 
 
@@ -42,9 +42,11 @@ def test_jobs(key, home, page, heading):
 
 
 def test_checking_hosts(key, home):
-    script = blocks("docs/operations.md", "Checking hosts")[0]
-    output = run(*shell(home, script)).check().output
-    assert re.search(r"^ok +key", output, re.M) and "host=b status=" in output
+    alone, launched = blocks("docs/operations.md", "Checking hosts")[0].splitlines()
+    assert (
+        "ok       key" in run(*Cluster().ssh("a", *shell(home, alone))).check().output
+    )
+    assert "host=b status=" in run(*shell(home, launched)).check().output
 
 
 @pytest.mark.parametrize("command", ["keygen", "run", "doctor", "speed"])

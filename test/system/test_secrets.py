@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
-from harness import APP, ENCRYPTED, PLUGIN, TOOL, Process, env, fault, run
+from harness import APP, ENCRYPTED, PLUGIN, TOOL, UCX_INFO, Process, env, fault, run
 
 JOB = [*env(UCX_CRYPTO_AUDIT="text"), *ENCRYPTED, APP]
 
@@ -22,7 +22,7 @@ def writable_memory(pid):
 
 
 def test_keys_stay_out_of_core_dumps(cluster, home, key):
-    if "ipsecmb" not in run(*JOB[:-1], "ucx_info", "-p", "-u", "t").output:
+    if "ipsecmb" not in run(*JOB[:-1], UCX_INFO, "-p", "-u", "t").output:
         pytest.skip("OpenSSL keeps its expanded keys in memory of its own")
 
     with Process(*cluster.mpirun(*fault("reveal"), *JOB, "wait", 1000)) as job:
