@@ -16,6 +16,7 @@ def test_every_place_fails_cleanly(cluster, home, monkeypatch):
     (home / "places").mkdir()
     library = FAULTS.with_name("libfailing.so")
     failing = env(UCX_TLS="crypto", LD_PRELOAD=f"{PLUGIN}:{library}")
+    failing += ["UCX_MEM_MMAP_HOOK_MODE=none", "UCX_CRYPTO_AUDIT=text"]  # to reach more
     problems = []
 
     for settings in VARIANTS:
