@@ -27,6 +27,17 @@ static unsigned ucp_crypto_before_init(void)
     return ucp_crypto_guard_ifaces_opened();
 }
 
+/* Any other MPI is judged at once, while all ranks stop alike. */
+static bool ucp_crypto_opens_ucx_later(ucp_crypto_stage_t stage)
+{
+    int (*get_version)(char *,
+                       int *) = ucp_crypto_mpi_symbol("PMPI_Get_library_version");
+    char text[8192]           = ""; /* MPICH's limit, and more than Open MPI's */
+
+    return (stage == UCP_CRYPTO_SESSION) && (get_version(text, &(int){0}) == 0) &&
+           (strstr(text, "ch4:ucx") != NULL);
+}
+
 /* No data of the application's has been sent when initialization returns. */
 static void ucp_crypto_after_init(unsigned ifaces_before, int result,
                                   ucp_crypto_stage_t stage)
@@ -39,7 +50,7 @@ static void ucp_crypto_after_init(unsigned ifaces_before, int result,
     }
 
     passed = passed || (ucp_crypto_guard_ifaces_opened() > ifaces_before);
-    if (!passed && (result == 0) && (stage != UCP_CRYPTO_SESSION)) {
+    if (!passed && (result == 0) && !ucp_crypto_opens_ucx_later(stage)) {
         uct_crypto_stop("this MPI library did not open the crypto transport, so "
                         "it would send in plaintext or not at all. Use Open MPI "
                         "with its ucx component or MPICH with ch4:ucx, and check "
