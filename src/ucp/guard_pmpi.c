@@ -27,7 +27,8 @@ static unsigned ucp_crypto_before_init(void)
     return ucp_crypto_guard_ifaces_opened();
 }
 
-/* Any other MPI is judged at once, while all ranks stop alike. */
+/* An MPICH that has no other network. Any other MPI is judged at once, when all ranks
+ * stop alike: its launcher may not end those that wait for a stopped one. */
 static bool ucp_crypto_opens_ucx_later(ucp_crypto_stage_t stage)
 {
     int (*get_version)(char *,
@@ -35,7 +36,7 @@ static bool ucp_crypto_opens_ucx_later(ucp_crypto_stage_t stage)
     char text[8192]           = ""; /* MPICH's limit, and more than Open MPI's */
 
     return (stage == UCP_CRYPTO_SESSION) && (get_version(text, &(int){0}) == 0) &&
-           (strstr(text, "ch4:ucx") != NULL);
+           (strstr(text, "\tch4:ucx\n") != NULL);
 }
 
 /* No data of the application's has been sent when initialization returns. */
