@@ -57,7 +57,9 @@ def second_network(prefix):
     )
 
 
-def test_two_nics_share_a_large_transfer(cluster):
+@pytest.mark.parametrize("attempt", range(8))
+def test_two_nics_share_a_large_transfer(cluster, attempt):
+    """The order in which a host lists its devices differs from one bed to the next."""
     carried = job(cluster, second_network("10.79.0"))
     assert min(carried["to-a"], carried["to-a1"]) > SIZE
 

@@ -192,7 +192,15 @@ const uct_tl_t *uct_crypto_md_find_tl(uct_md_h md, const char *device, bool *is_
     return NULL;
 }
 
-/* Each device appears once, under its own name. */
+static int uct_crypto_compare_devices(const void *left, const void *right)
+{
+    return strcmp(((const uct_tl_device_resource_t *)left)->name,
+                  ((const uct_tl_device_resource_t *)right)->name);
+}
+
+/* Each device appears once, under its own name. UCP pairs equally good devices in their
+ * order, and the kernel's differs between hosts, which could put two rails on one NIC.
+ */
 static ucs_status_t uct_crypto_query_devices(uct_md_h md,
                                              uct_tl_device_resource_t **devices_p,
                                              unsigned *count_p)
@@ -224,6 +232,9 @@ static ucs_status_t uct_crypto_query_devices(uct_md_h md,
         ucs_free(devices);
     }
 
+    if (total > 0) {
+        qsort(all, total, sizeof(*all), uct_crypto_compare_devices);
+    }
     *devices_p = all;
     *count_p   = total;
     return UCS_OK;
